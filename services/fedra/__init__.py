@@ -1,0 +1,1 @@
+"""Federated ransomware detection that withstands poisoned updates."""

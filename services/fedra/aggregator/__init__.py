@@ -1,0 +1,1 @@
+"""The aggregator service: membership, rounds, releases and the audit log."""

@@ -1,0 +1,1 @@
+"""The defense service: it judges each round's updates and each finished model."""

@@ -1,0 +1,1 @@
+"""The extractor service: PE bytes to named raw fields."""

@@ -1,0 +1,1 @@
+"""Raw fields, labels and the tables that hold them."""

@@ -1,0 +1,1 @@
+"""Models, training, metrics and the arithmetic of a round."""

@@ -1,0 +1,1 @@
+"""What the services share: servers, channels, settings, logs and metrics."""

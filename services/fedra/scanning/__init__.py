@@ -1,0 +1,1 @@
+"""From files and table rows to verdicts."""

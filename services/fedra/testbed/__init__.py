@@ -1,0 +1,1 @@
+"""Synthetic files, attacks, simulation and local federations. No service imports this package."""

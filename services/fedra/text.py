@@ -1,0 +1,6 @@
+"""Showing names that someone else chose."""
+
+
+def printable(text: object) -> str:
+    """Escape control characters and undecodable bytes, so that a name cannot drive a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
