@@ -1,0 +1,70 @@
+"""A site's part in a round, the same in the service and in simulation."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+
+from fedra.features.labels import UNKNOWN, UNMAPPED_TARGET
+from fedra.features.samples import Samples
+from fedra.learning.model import Model
+from fedra.learning.network import Vector
+from fedra.learning.plan import Plan
+from fedra.learning.reports import Report
+from fedra.learning.training import train
+
+HELD_OUT_ONE_IN = 8
+
+
+@dataclass(frozen=True)
+class LocalData:
+    """A site's samples under a plan: its fields, and labels spelled as its classes."""
+
+    training: Samples
+    held_out: Samples
+    unmapped: dict[str, int]
+    """The samples held back because their label is not among the classes, counted by label."""
+
+    @classmethod
+    def of(cls, plan: Plan, samples: Samples) -> Self:
+        """Hold out by group hash, so that a sample stays on its side as others come and go."""
+        targets = plan.classes.targets(samples.labels)
+        mapped, held_out = targets != UNMAPPED_TARGET, samples.groups() % HELD_OUT_ONE_IN == 0
+        labels = np.array([*plan.classes.names, UNKNOWN])[targets]
+        named = Samples(plan.fields, samples.select(plan.fields).values, labels)
+        unmapped = Counter(samples.labels[~mapped].tolist())
+        return cls(named.take(mapped & ~held_out), named.take(mapped & held_out), dict(unmapped))
+
+
+@dataclass(frozen=True)
+class Assignment:
+    model: Model
+    round: int
+    seed: int
+    trains: bool
+    """False in the last step of a run, which only scores the finished model."""
+
+
+@dataclass(frozen=True, eq=False)
+class Contribution:
+    """All that leaves a site."""
+
+    report: Report
+    samples: int
+    weights: Vector | None
+
+
+class Worker(Protocol):
+    def __call__(self, assignment: Assignment, data: LocalData) -> Contribution: ...
+
+
+def work(assignment: Assignment, data: LocalData) -> Contribution:
+    """What an honest site does: score the current model on its held-out samples, then train it."""
+    model, rows = assignment.model, data.training
+    report = Report.of(model, data.held_out)
+    if not assignment.trains:
+        return Contribution(report, len(rows), None)
+    targets = model.plan.classes.targets(rows.labels)
+    weights = train(model.plan, model.weights, rows.values, targets, assignment.seed)
+    return Contribution(report, len(rows), weights)
