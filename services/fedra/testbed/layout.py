@@ -1,0 +1,82 @@
+"""Dividing data among the reference set, the sites and the test."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedra.errors import DataError, SettingsError
+from fedra.features.labels import BENIGN, Classes
+from fedra.features.samples import Samples
+
+TEST_SHARE = 0.2
+REFERENCE_SHARE = 0.05
+REFERENCE_ROWS = 80
+"""Tiny tables give a larger share, up to a fifth, to come near this many reference rows."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    classes: Classes
+    reference: Samples
+    sites: dict[str, Samples]
+    test: Samples
+
+
+def lay_out(samples: Samples, sites: int, partition: str, seed: int, test: Samples | None = None) -> Layout:
+    """Split off the reference set and, unless given, the test rows, by group; then deal out the rest."""
+    random = np.random.default_rng(seed)
+    classes = Classes.of(samples.labels.tolist())
+    reference_share = min(max(REFERENCE_SHARE, REFERENCE_ROWS / len(samples)), 0.2)
+    reference, rest = split_by_group(samples, reference_share, random)
+    if test is None:
+        test, rest = split_by_group(rest, TEST_SHARE, random)
+    parts = deal(rest, sites, partition, random)
+    return Layout(classes, reference, {site_name(index): part for index, part in enumerate(parts)}, test)
+
+
+def site_name(index: int) -> str:
+    return f"site-{index + 1}"
+
+
+def split_by_group(samples: Samples, share: float, random: np.random.Generator) -> tuple[Samples, Samples]:
+    """About `share` of each class, and the rest. Near-duplicates stay together."""
+    _, first, group, sizes = np.unique(
+        samples.groups(), return_index=True, return_inverse=True, return_counts=True
+    )
+    chosen = np.zeros(len(sizes), dtype=bool)
+    for label in np.unique(samples.labels):
+        members = random.permutation(np.flatnonzero(samples.labels[first] == label))
+        wanted = share * sizes[members].sum()
+        for member in members[:-1]:  # every class keeps a group to train on
+            if sizes[member] < 2 * wanted:
+                chosen[member] = True
+                wanted -= sizes[member]
+    return samples.take(chosen[group]), samples.take(~chosen[group])
+
+
+def deal(samples: Samples, sites: int, partition: str, random: np.random.Generator) -> list[Samples]:
+    if len(samples) < sites:
+        raise DataError(f"{len(samples)} training samples are too few for {sites} sites")
+    owners = np.zeros(len(samples), dtype=np.int64)
+    for label in np.unique(samples.labels):
+        rows = random.permutation(np.flatnonzero(samples.labels == label))
+        bounds = np.cumsum(_shares(partition, label, sites, random))
+        places = (np.arange(len(rows)) + random.random()) / len(rows)
+        owners[rows] = np.searchsorted(bounds / bounds[-1], places, side="right")
+    return [samples.take(owners == site) for site in range(sites)]
+
+
+def _shares(partition: str, label: str, sites: int, random: np.random.Generator) -> NDArray[np.float64]:
+    """How one class is shared among the sites."""
+    match partition.split(":"):
+        case ["iid"]:
+            return np.ones(sites)
+        case ["dirichlet", alpha] if alpha.replace(".", "", 1).isdecimal() and float(alpha) > 0:
+            return random.dirichlet(np.full(sites, float(alpha)))
+        case ["one-class"]:
+            # As in the Fed-LSAE paper, the last two fifths hold only benign or only malicious rows, in turn.
+            shares, first = np.ones(sites), sites - max(2, 2 * round(sites / 5))
+            shares[max(first, 0) + (label == BENIGN) :: 2] = 0
+            return shares
+    raise SettingsError(f"there is no partition {partition!r}: choose iid, dirichlet:A (A > 0) or one-class")
