@@ -1,0 +1,97 @@
+"""Counting a PE file's imports.
+
+pefile builds several objects per imported symbol, which costs more than all else in an extraction. An import
+table that passes each of pefile's checks is therefore counted in place, and any other is left to pefile.
+"""
+
+import re
+import struct
+
+import pefile
+
+_DESCRIPTOR = struct.Struct("<5I")
+_HINT_AND_NAME = re.compile(rb"..[\w.?@$()<>]{1,%d}\0" % (pefile.MAX_IMPORT_NAME_LENGTH - 1), re.DOTALL)
+_MAX_NAME_SPREAD = 128 << 20
+
+
+class _Irregular(Exception):
+    """The table has something that pefile treats specially."""
+
+
+def count_imports(pe: pefile.PE, address: int) -> list[int]:
+    """The number of functions imported from each DLL of the import directory at this address."""
+    try:
+        return _count_in_place(pe, address)
+    except (_Irregular, struct.error):
+        return [len(dll.imports) for dll in pe.parse_import_directory(address, 0)]
+
+
+def _count_in_place(pe: pefile.PE, address: int) -> list[int]:
+    entry = struct.Struct("<Q" if pe.PE_TYPE == pefile.OPTIONAL_HEADER_MAGIC_PE_PLUS else "<I")
+    counts = []
+    entries_left = pefile.MAX_IMPORT_SYMBOLS
+    while True:
+        offset, end = _locate(pe, address)
+        descriptor = _DESCRIPTOR.unpack(pe.__data__[offset : min(offset + _DESCRIPTOR.size, end)])
+        if not any(descriptor):
+            return counts
+        address += _DESCRIPTOR.size
+        lookups, _, _, name, addresses = descriptor
+        room = max(address - lookups, address - addresses, 0) or len(pe.__data__) - offset
+        thunks = _thunks(pe, lookups or addresses, entry, min(room, entries_left * entry.size))
+        start, end = _locate(pe, addresses)
+        terminator = start + len(thunks) * entry.size
+        entries_left -= 2 * (len(thunks) + 1)  # pefile walks both tables, each with its terminator
+        if entries_left < 0 or pe.__data__[terminator : min(terminator + entry.size, end)] != bytes(
+            entry.size
+        ):
+            raise _Irregular
+        if not pe.get_string_at_rva(name, 1):
+            raise _Irregular
+        _check_symbols(pe, thunks, lookups or addresses, entry.size)
+        counts.append(len(thunks))
+
+
+def _locate(pe: pefile.PE, address: int) -> tuple[int, int]:
+    """An address's offset in the file, and the offset at which its section's data ends."""
+    section = pe.get_section_by_rva(address) if address else None
+    if section is None:
+        raise _Irregular
+    offset = section.get_offset_from_rva(address)
+    end = min(section.PointerToRawData + section.SizeOfRawData, offset + section.section_max_addr - address)
+    return offset, end
+
+
+def _thunks(pe: pefile.PE, address: int, entry: struct.Struct, room: int) -> list[int]:
+    """The entries of a table, which must have some and end within `room` bytes."""
+    offset, end = _locate(pe, address)
+    table = pe.__data__[offset : min(end, offset + room)]
+    thunks: list[int] = []
+    for (thunk,) in entry.iter_unpack(memoryview(table)[: len(table) - len(table) % entry.size]):
+        if not thunk:
+            if thunks:
+                return thunks
+            break
+        thunks.append(thunk)
+    raise _Irregular
+
+
+def _check_symbols(pe: pefile.PE, thunks: list[int], address: int, width: int) -> None:
+    """Each entry must be an ordinal, or point to a valid name of its own outside the table."""
+    by_ordinal = 1 << (8 * width - 1)
+    names = [thunk for thunk in thunks if not by_ordinal < thunk <= by_ordinal + 0xFFFF]
+    if not names:
+        return
+    first, last = min(names), max(names)
+    if last >= by_ordinal or last - first > _MAX_NAME_SPREAD or len(set(names)) < len(names):
+        raise _Irregular
+    offset, end = _locate(pe, first)
+    content, shift, table_end, is_name = (
+        pe.__data__,
+        offset - first,
+        address + len(thunks) * width,
+        _HINT_AND_NAME.match,
+    )
+    for name in names:
+        if address <= name <= table_end or not is_name(content, name + shift, end):
+            raise _Irregular

@@ -1,0 +1,108 @@
+"""From a PE file's bytes to its raw fields. For files that others made, call it through a `Pool`."""
+
+import hashlib
+import mmap
+import os
+import stat
+from pathlib import Path
+
+import pefile
+
+from fedra.extractor.imports import count_imports
+from fedra.features.extraction import NOT_PE, PE_MAGIC, Extraction
+from fedra.features.fields import DIRECTORY_FIELDS, DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER
+
+_EXECUTABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_EXECUTE"]
+_WRITABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_WRITE"]
+
+# Words of pefile's warnings, and the flag that each becomes. The first match counts.
+_FLAGS = {
+    "typical of packed": None,  # about symbol names, which are not fields
+    "import": "damaged-imports",
+    "larger than file": "truncated",
+    "beyond the end of the file": "truncated",
+    "addressofentrypoint": "odd-entry-point",
+    "mem_write": "writable-code",
+    "section": "odd-sections",
+    "": "odd-headers",
+}
+
+
+def parse_file(path: Path) -> Extraction:
+    """Parse a file of any size: it is hashed in blocks, and only the pages with its headers are loaded."""
+    try:
+        # Without O_NONBLOCK, opening a FIFO waits for a writer.
+        with open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                return Extraction("", error="not a regular file")
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            if not file.tell():
+                return Extraction(sha256, error=NOT_PE)
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return _parse(content, sha256)
+    except OSError as error:
+        return Extraction("", error=f"cannot be read: {error.strerror}")
+
+
+def parse_bytes(content: bytes) -> Extraction:
+    return _parse(content, hashlib.sha256(content).hexdigest())
+
+
+def _parse(content: bytes | mmap.mmap, sha256: str) -> Extraction:
+    if content[:2] != PE_MAGIC:
+        return Extraction(sha256, error=NOT_PE)
+    try:
+        pe = pefile.PE(data=content, fast_load=True)
+        fields = _headers(pe) | _sections(pe)
+        imports = count_imports(pe, fields["IMPORT_VA"]) if fields["IMPORT_VA"] else []
+    except pefile.PEFormatError as error:
+        return Extraction(sha256, error=f"damaged PE file: {error.value}")
+    except MemoryError:
+        raise
+    except Exception as error:  # pefile lets all kinds escape on files made to break it
+        return Extraction(sha256, error=f"damaged PE file: the parser failed with {type(error).__name__}")
+    pe.__data__ = b""  # `pe` is part of a cycle, and would hold the content until the next collection
+    flags = _flags(pe)
+    if imports or "damaged-imports" not in flags:
+        fields |= {"NumberOfDLLs": len(imports), "TotalDLLCalls": sum(imports)}
+    return Extraction(sha256, fields, flags)
+
+
+def _headers(pe: pefile.PE) -> dict[str, int]:
+    """As in public tables, BaseOfData in PE32+ and unlisted directories are zero."""
+    fields = {name: getattr(pe.DOS_HEADER, name) for name in DOS_HEADER}
+    fields |= {name: getattr(pe.FILE_HEADER, name) for name in FILE_HEADER}
+    fields |= {name: getattr(pe.OPTIONAL_HEADER, name, 0) for name in OPTIONAL_HEADER}
+    fields |= dict.fromkeys(DIRECTORY_FIELDS, 0)
+    listed = [
+        part for entry in pe.OPTIONAL_HEADER.DATA_DIRECTORY for part in (entry.VirtualAddress, entry.Size)
+    ]
+    fields.update(zip(DIRECTORY_FIELDS, listed, strict=False))
+    return fields
+
+
+def _sections(pe: pefile.PE) -> dict[str, int]:
+    raw = [section.SizeOfRawData for section in pe.sections]
+    virtual = [section.Misc_VirtualSize for section in pe.sections]
+    access = [section.Characteristics & (_EXECUTABLE | _WRITABLE) for section in pe.sections]
+    entry = pe.get_section_by_rva(pe.OPTIONAL_HEADER.AddressOfEntryPoint)
+    both = access.count(_EXECUTABLE | _WRITABLE)
+    return {
+        "SectionsMinRawSize": min(raw, default=0),
+        "SectionsMaxRawSize": max(raw, default=0),
+        "SectionsMinVirtualSize": min(virtual, default=0),
+        "SectionsMaxVirtualSize": max(virtual, default=0),
+        "ExecutableSections": access.count(_EXECUTABLE) + both,
+        "WritableSections": access.count(_WRITABLE) + both,
+        "WritableExecutableSections": both,
+        "EmptySections": raw.count(0),
+        "EntryPointSection": 0 if entry is None else pe.sections.index(entry) + 1,
+    }
+
+
+def _flags(pe: pefile.PE) -> tuple[str, ...]:
+    warnings = (warning.lower() for warning in pe.get_warnings())
+    flags = {next(flag for words, flag in _FLAGS.items() if words in warning) for warning in warnings}
+    if not pe.OPTIONAL_HEADER.AddressOfEntryPoint:  # a library need not have one
+        flags.discard("odd-entry-point")
+    return tuple(sorted(filter(None, flags)))

@@ -1,0 +1,43 @@
+"""A process that parses files for a `Pool`, over the socket that is its standard input."""
+
+import gc
+import os
+import resource
+import select
+import sys
+import threading
+from pathlib import Path
+
+from fedra.extractor import wire
+from fedra.extractor.parser import parse_bytes, parse_file
+
+
+def main(memory_mb: int) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # Unlike RLIMIT_AS, this limit leaves out the mapped file, which may be larger. Only Linux enforces it.
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_mb << 20, memory_mb << 20))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would put the sample on a disk
+    gc.freeze()  # pefile collects garbage after each failed parse
+    with open(0, "wb", closefd=False) as replies:
+        try:
+            while (item := wire.read_request(sys.stdin.buffer)) is not None:
+                replies.write(wire.reply(parse_file(item) if isinstance(item, Path) else parse_bytes(item)))
+                replies.flush()
+                del item
+        except MemoryError:
+            os._exit(wire.OUT_OF_MEMORY)
+        except ConnectionError:
+            os._exit(0)
+
+
+def _end_with_parent() -> None:
+    """However the parent ends, its end of the socket closes, even while the parser is stuck."""
+    watch = select.poll()
+    watch.register(0, select.POLLHUP)
+    watch.poll()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
