@@ -1,6 +1,8 @@
 """Labels as people write them, and the classes of a run."""
 
-from collections.abc import Iterable
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -13,6 +15,8 @@ BENIGN = "benign"
 UNKNOWN = "unknown"
 """Ransomware of no known family."""
 SYNTHETIC_PREFIX = "synthetic-"
+MAX_FAMILIES = 1000
+MAX_LABEL_LENGTH = 64
 
 BENIGN_TARGET = 0
 UNKNOWN_TARGET = -1
@@ -23,7 +27,8 @@ _BENIGN_NAMES = frozenset({"benign", "goodware", "clean", "normal", "0"})
 
 def normalise(label: str) -> str:
     """The spelling under which a label is stored and compared."""
-    name = label.strip().casefold()
+    name = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    name = re.sub(r"^(\d+)[.,]0+$", r"\1", name)  # a numbered class that was saved as a float
     return BENIGN if name in _BENIGN_NAMES else name
 
 
@@ -32,8 +37,9 @@ class Classes(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    families: tuple[str, ...] = Field(min_length=1, max_length=1000)
+    families: tuple[str, ...] = Field(min_length=1, max_length=MAX_FAMILIES)
     aliases: dict[str, str] = {}
+    """Other normalised names of a family, of `benign` or of `unknown`."""
 
     @classmethod
     def of(cls, labels: Iterable[str]) -> Self:
@@ -43,7 +49,33 @@ class Classes(BaseModel):
             raise DataError(f"the data has no benign class: label it {', '.join(sorted(_BENIGN_NAMES))}")
         if names == {BENIGN}:
             raise DataError("the data has only benign samples")
-        return cls(families=tuple(sorted(names - {BENIGN, UNKNOWN})) or (UNKNOWN,))
+        return cls.listed([name] for name in sorted(names))
+
+    @classmethod
+    def listed(cls, entries: Iterable[Sequence[str]]) -> Self:
+        """The classes of an operator's list, in which each entry is a name followed by its aliases."""
+        meanings = {BENIGN: BENIGN, UNKNOWN: UNKNOWN}
+        for entry in entries:
+            names = [normalise(name) for name in entry if name.strip()]
+            for name in names:
+                if meanings.setdefault(name, names[0]) != names[0]:
+                    raise DataError(f"the class list gives {name} to both {meanings[name]} and {names[0]}")
+        families = tuple(name for name in dict.fromkeys(meanings.values()) if name not in (BENIGN, UNKNOWN))
+        if len(families) > MAX_FAMILIES:
+            raise DataError(
+                f"there are {len(families):,} families, and the limit is {MAX_FAMILIES:,}: check the labels"
+            )
+        aliases = {name: meaning for name, meaning in meanings.items() if name != meaning}
+        return cls(families=families or (UNKNOWN,), aliases=aliases)
+
+    def extended(self, more: "Classes") -> Self:
+        """These classes in their places, followed by the families that only `more` has."""
+        pairs = [
+            (self.aliases.get(meaning, meaning), name)
+            for classes in (self, more)
+            for name, meaning in ({family: family for family in classes.families} | classes.aliases).items()
+        ]
+        return self.listed(pairs)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -59,3 +91,8 @@ class Classes(BaseModel):
         distinct, position = np.unique(labels, return_inverse=True)
         found = [index.get(self.aliases.get(label, label), UNMAPPED_TARGET) for label in distinct.tolist()]
         return np.array(found, dtype=np.int64)[position]
+
+    def spell(self, labels: NDArray[np.str_]) -> NDArray[np.str_]:
+        """Normalised labels with each alias replaced by its class's name."""
+        distinct, position = np.unique(labels, return_inverse=True)
+        return np.array([self.aliases.get(label, label) for label in distinct.tolist()], dtype=str)[position]

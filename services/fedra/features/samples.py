@@ -14,6 +14,14 @@ Values = NDArray[np.float64]
 """One row per sample and one column per field. NaN is a missing value."""
 
 _BUILD_FIELDS = ("SizeOfCode", "AddressOfEntryPoint")
+_HASH_BLOCK_ROWS = 512
+_PE_KEYS = frozenset(name.casefold().replace("_", "") for name in PE_FIELDS)
+
+
+def name_key(name: str) -> str:
+    """The spelling under which the names of fields and columns are compared: `size_of_code` is SizeOfCode."""
+    words = name.casefold().replace("_", " ").split()
+    return "".join(words) if "".join(words) in _PE_KEYS else " ".join(words)
 
 
 def matrix(records: Sequence[Mapping[str, int]], fields: Sequence[str]) -> Values:
@@ -24,10 +32,12 @@ def matrix(records: Sequence[Mapping[str, int]], fields: Sequence[str]) -> Value
 
 def row_hashes(values: Values) -> NDArray[np.uint64]:
     """A 64-bit hash of each row that is the same on every machine."""
+    salts = mix(np.arange(values.shape[1], dtype=np.uint64))
     hashes = np.zeros(len(values), dtype=np.uint64)
-    for column in values.T:
-        bits = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)  # one NaN, one zero
-        hashes = mix(hashes ^ bits)
+    for start in range(0, len(values), _HASH_BLOCK_ROWS):
+        block = values[start : start + _HASH_BLOCK_ROWS]
+        bits = np.where(np.isnan(block), np.inf, block + 0.0).view(np.uint64)  # one NaN, one zero
+        hashes[start : start + _HASH_BLOCK_ROWS] = mix(bits ^ salts).sum(axis=1)
     return hashes
 
 
@@ -60,10 +70,14 @@ class Samples:
         """The same samples with these fields, in this order."""
         if tuple(fields) == self.fields:
             return self
-        if missing := [name for name in fields if name not in self.fields]:
+        return type(self)(tuple(fields), self.values.take(self.columns(fields), axis=1), self.labels)
+
+    def columns(self, fields: Sequence[str]) -> list[int]:
+        """The positions of these fields, whatever their case."""
+        positions = {name_key(name): position for position, name in enumerate(self.fields)}
+        if missing := [name for name in fields if name_key(name) not in positions]:
             raise DataError(f"the data lacks {len(missing)} needed fields: {', '.join(missing[:8])}")
-        columns = [self.fields.index(name) for name in fields]
-        return type(self)(tuple(fields), self.values[:, columns], self.labels)
+        return [positions[name_key(name)] for name in fields]
 
     def groups(self) -> NDArray[np.uint64]:
         """A key that near-duplicates share: builds of one program for PE files, else equal rows."""
@@ -73,7 +87,10 @@ class Samples:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """All rows, with the fields that all parts share: any other field would tell a row's source."""
-        fields = [name for name in parts[0].fields if all(name in part.fields for part in parts)]
+        if len(parts) == 1:
+            return parts[0]
+        shared = set.intersection(*(set(map(name_key, part.fields)) for part in parts))
+        fields = [name for name in parts[0].fields if name_key(name) in shared]
         if not fields:
             raise DataError("the data sources have no field in common")
         return cls(

@@ -1,34 +1,131 @@
 """Reading tables of raw fields."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from pyarrow import csv
+from numpy.typing import NDArray
 
 from fedra.errors import DataError
+from fedra.features.cells import numbers, texts
 from fedra.features.fields import PE_FIELDS
-from fedra.features.labels import normalise
-from fedra.features.samples import Samples, Values
+from fedra.features.labels import MAX_LABEL_LENGTH, normalise
+from fedra.features.samples import Samples, Values, name_key
+from fedra.features.sheets import Block, Sheet, open_sheet
 
 LABEL_COLUMNS = ("family", "label", "class")
+MAX_VALUES = 125_000_000
+"""Rows times fields of a labelled table, which is held in memory at 8 bytes a value."""
+
+_PE_TABLE_FIELDS = 4
+"""With fewer known fields than this, a name such as Machine is taken for a coincidence."""
 
 
 def read_samples(path: Path, label_column: str | None = None, ignore: Sequence[str] = ()) -> Samples:
-    """Read a labelled table. In a PE table only known fields are features."""
-    table = csv.read_csv(path)
+    """Read a labelled table. In a PE table only known fields are features, and an empty column is none."""
     wanted = [label_column] if label_column else LABEL_COLUMNS
-    label = next((name for name in wanted if name in table.column_names), None)
+    sheet = open_sheet(path, [*wanted, *PE_FIELDS])
+    ignored = set(map(name_key, ignore))
+    label = next(iter(sheet.find([name for name in wanted if name_key(name) not in ignored]).values()), None)
     if label is None:
-        raise DataError(f"{path} has no column named {' or '.join(wanted)}: name it with --label-column")
-    names = [name for name in table.column_names if name != label and name not in ignore]
-    fields = [name for name in PE_FIELDS if name in names] or names
-    values = np.column_stack([table[name].to_numpy().astype(np.float64) for name in fields])
-    labels = np.array([normalise(str(value)) for value in table[label].to_pylist()])
-    return Samples(tuple(fields), values, labels)
+        raise DataError(
+            f"{path} has no column named {' or '.join(wanted)}: name the label's column with --label-column. "
+            f"Its columns include {_some(sheet.names)}"
+        )
+    columns = _feature_columns(sheet, ignored | {name_key(sheet.names[label])})
+    content, filled = bytearray(), np.zeros(len(columns), dtype=bool)
+    labels: list[NDArray[np.str_]] = []
+    for block in sheet.blocks:
+        if not labels:
+            _refuse_text_columns(sheet, block, columns)
+        values = _values(sheet, block, columns)
+        filled |= ~np.isnan(values).all(axis=0)
+        if columns and (hollow := np.asarray(np.isnan(values).all(axis=1))).any():
+            sheet.refuse(block, label, hollow, "labels a row that has no values: remove the row")
+        labels.append(_labels(sheet, block, label))
+        content += values.tobytes()  # grows in place, where joining blocks would need twice the memory
+        if len(content) > 8 * MAX_VALUES:
+            raise DataError(
+                f"{path} has more than {MAX_VALUES:,} values, which is the limit: take fewer rows"
+            )
+    if not filled.any():
+        raise DataError(f"{path} has no {'values beside its labels' if labels else 'rows'}")
+    samples = Samples(
+        tuple(columns), np.frombuffer(content).reshape(-1, len(columns)), np.concatenate(labels)
+    )
+    return samples.select([name for name, has_values in zip(columns, filled, strict=True) if has_values])
 
 
 def read_rows(path: Path, fields: Sequence[str]) -> Iterator[Values]:
     """Read these fields of a table that need not have labels, in order, a block of rows at a time."""
-    table = csv.read_csv(path)
-    yield np.column_stack([table[name].to_numpy().astype(np.float64) for name in fields])
+    sheet = open_sheet(path, fields)
+    columns = sheet.find(fields)
+    if missing := [name for name in fields if name not in columns]:
+        raise DataError(f"{path} lacks {len(missing)} of the model's {len(fields)} fields: {_some(missing)}")
+    for block in sheet.blocks:
+        yield _values(sheet, block, columns)
+
+
+def read_text(path: Path, *columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    """Each row's number and its cells in these columns. A column is given by the names that it may have."""
+    sheet = open_sheet(path, [name for names in columns for name in names])
+    positions = []
+    for names in columns:
+        if not (found := sheet.find(names)):
+            raise DataError(f"{path} has no column named {' or '.join(names)}, only {_some(sheet.names)}")
+        positions.append(next(iter(found.values())))
+    for block in sheet.blocks:
+        cells = [
+            np.array(distinct, dtype=object)[at]
+            for distinct, at in (texts(sheet, block, p) for p in positions)
+        ]
+        yield from zip(block.rows.tolist(), np.column_stack(cells).tolist(), strict=True)
+
+
+def _feature_columns(sheet: Sheet, left_out: set[str]) -> dict[str, int]:
+    known = sheet.find([name for name in PE_FIELDS if name_key(name) not in left_out])
+    if len(known) >= _PE_TABLE_FIELDS:
+        return known
+    return sheet.find([name for name in sheet.names if name_key(name) not in left_out])
+
+
+def _refuse_text_columns(sheet: Sheet, block: Block, columns: Mapping[str, int]) -> None:
+    """Name all columns of text at once, so that one correction is enough."""
+    text = [
+        sheet.names[column]
+        for column in columns.values()
+        if len(block.rows) > 1 and numbers(block.columns[column], sheet.decimal_comma, True)[1].mean() > 0.9
+    ]
+    if text:
+        raise DataError(
+            f"{sheet.path} has text in place of numbers, from row {block.rows[0]} on, in {_some(text)}: "
+            "leave ids, names and second labels out with --ignore-column NAME"
+        )
+
+
+def _values(sheet: Sheet, block: Block, columns: Mapping[str, int]) -> Values:
+    values = np.empty((len(columns), len(block.rows)))
+    is_pe = len(columns) >= _PE_TABLE_FIELDS and columns.keys() <= set(PE_FIELDS)
+    for cells, column in zip(values, columns.values(), strict=True):
+        cells[:], bad = numbers(block.columns[column], sheet.decimal_comma, whole=is_pe)
+        if bad.any():
+            problem = "is not a plain number: write 4096, 0.5 or 0x1000, or leave the cell empty"
+            sheet.refuse(block, column, bad, problem)
+        if is_pe and (fractions := cells > np.floor(cells)).any():
+            sheet.refuse(block, column, fractions, "is not a whole number: PE fields must be raw, not scaled")
+    return values.T
+
+
+def _labels(sheet: Sheet, block: Block, column: int) -> NDArray[np.str_]:
+    written, places = texts(sheet, block, column)
+    names = [normalise(label) for label in written]
+    if (bad := np.array([not 0 < len(name) <= MAX_LABEL_LENGTH for name in names])).any():
+        problem = (
+            f"is not a label of 1 to {MAX_LABEL_LENGTH} characters: ransomware of no family is 'unknown'"
+        )
+        sheet.refuse(block, column, bad[places], problem)
+    return np.array(names)[places]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(name[:40] for name in names[:12]) + (", ..." if len(names) > 12 else "")

@@ -10,6 +10,8 @@ from fedra.learning.encoders import Scaled, Tokens
 from fedra.learning.network import Network
 from fedra.learning.plan import Plan
 
+DEFAULT_ROUNDS = 15
+
 DRA_FIELDS = (
     "NumberOfSections", "SizeOfCode", "SizeOfHeaders", "TotalDLLCalls", "Characteristics",
     "MajorLinkerVersion", "SizeOfInitializedData", "SizeOfUninitializedData", "AddressOfEntryPoint",
