@@ -1,18 +1,47 @@
-"""Plain FedAvg, which accepts everyone."""
+"""Plain FedAvg, over everyone or over the updates that a rule has chosen."""
 
-from fedra.defense.rule import Inspection
-from fedra.features.samples import Samples
-from fedra.learning.network import Vector
-from fedra.learning.plan import Plan
-from fedra.learning.rounds import Checkpoint, Decision, Verdict, shares
+from collections.abc import Mapping, Sequence
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedra.defense.rule import Inspection, NoWarmUp
+from fedra.learning.rounds import Decision, Update, Verdict, shares
+
+Scores = NDArray[np.float64]
+"""One number per update."""
+Mask = NDArray[np.bool_]
 
 
-class FedAvg:
-    needs_reference = False
-
-    def warm_up(self, plan: Plan, reference: Samples | None, weights: Vector, seed: int) -> Checkpoint:
-        return Checkpoint(weights)
-
+class FedAvg(NoWarmUp):
     def inspect(self, inspection: Inspection) -> Decision:
-        weighted = zip(inspection.updates, shares(inspection.updates).tolist(), strict=True)
-        return Decision([Verdict(update.site, True, share) for update, share in weighted])
+        return Decision(average(inspection.updates, np.ones(len(inspection.updates), dtype=bool), {}, ""))
+
+
+def shares_among(updates: Sequence[Update], kept: Mask) -> Scores:
+    """FedAvg's weights over the kept updates, and zero for the others."""
+    weights = np.zeros(len(updates))
+    if kept.any():
+        weights[kept] = shares(list(compress(updates, kept)))
+    return weights
+
+
+def average(updates: Sequence[Update], kept: Mask, scores: Mapping[str, Scores], why: str) -> list[Verdict]:
+    """Verdicts that average the kept updates, and reject the others for one reason."""
+    return weighted(updates, shares_among(updates, kept), kept, scores, why)
+
+
+def weighted(
+    updates: Sequence[Update], weights: Scores, kept: Mask, scores: Mapping[str, Scores], why: str
+) -> list[Verdict]:
+    return [
+        Verdict(
+            update.site,
+            bool(kept[index]),
+            float(weights[index]),
+            {name: float(values[index]) for name, values in scores.items()},
+            () if kept[index] else (why,),
+        )
+        for index, update in enumerate(updates)
+    ]

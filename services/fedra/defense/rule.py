@@ -4,10 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from fedra.features.samples import Samples
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import Checkpoint, Decision, State, Update
+
+POISONED_SHARE = 0.4
+"""The largest share of poisoning sites that a defence is to withstand."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +26,14 @@ class Inspection:
     weights: Vector
     """The global model that the sites started from."""
     updates: Sequence[Update]
+    """At least one, each of the right shape and finite."""
     state: State
+
+    def changes(self) -> Vector:
+        """A new matrix with one row per update: what it adds to the global model."""
+        changes = np.stack([update.weights for update in self.updates])
+        changes -= self.weights
+        return changes
 
 
 class Defense(Protocol):
@@ -33,3 +45,12 @@ class Defense(Protocol):
         """The weights and the state that round 1 starts from."""
 
     def inspect(self, inspection: Inspection) -> Decision: ...
+
+
+class NoWarmUp:
+    """A base for defences that need no reference set and start from the given weights."""
+
+    needs_reference = False
+
+    def warm_up(self, plan: Plan, reference: Samples | None, weights: Vector, seed: int) -> Checkpoint:
+        return Checkpoint(weights)

@@ -1,0 +1,73 @@
+"""Running an attack: for all attackers of a simulation, or in one poisoning site's process."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from fedra.defense.catalogue import defense_named
+from fedra.defense.rule import Defense, Inspection
+from fedra.features.samples import Samples
+from fedra.learning.local import Assignment, Contribution, LocalData, work
+from fedra.learning.network import Vector
+from fedra.learning.rounds import Checkpoint, Decision, Update, advance, seed_for
+from fedra.testbed.attacks.attack import Attack, View
+
+
+def contributions(
+    attack: Attack, view: View, assignment: Assignment, sites: Sequence[LocalData]
+) -> list[Contribution]:
+    """What each of the attackers sends."""
+    truths = [work(replace(assignment, trains=False), data) for data in sites]
+    if assignment.trains:
+        sent = zip(truths, attack.poison(view), strict=True)
+        truths = [replace(truth, weights=weights) for truth, weights in sent]
+    return [attack.claim(truth) for truth in truths]
+
+
+def rehearse(
+    defense: Defense, honest: Inspection, start: Checkpoint, attackers: dict[str, int], weights: Vector
+) -> tuple[Decision, Vector]:
+    """How a round would end if the attackers, given with their sample counts, all sent these weights."""
+    updates = [*(Update(site, weights, count) for site, count in attackers.items()), *honest.updates]
+    decision = defense.inspect(replace(honest, updates=updates))
+    return decision, advance(honest.plan, start, updates, decision).weights
+
+
+@dataclass(frozen=True)
+class Poisoner:
+    """A site's worker. It cannot see the others' updates, so it trains on their samples to foresee them."""
+
+    attack: Attack
+    defense: str
+    attackers: int
+    peers: Sequence[Samples]
+    reference: Samples | None
+    """What it rehearses the defence with. Without one, its own samples stand in."""
+
+    def __call__(self, assignment: Assignment, data: LocalData) -> Contribution:
+        model, number = assignment.model, assignment.round
+        peers = [LocalData.of(model.plan, samples) for samples in self.peers]
+
+        @cache
+        def honest() -> list[Update]:
+            # The seeds leave out this site's own, so that all attackers foresee the same.
+            sent = (work(replace(assignment, seed=seed_for(number, i)), peer) for i, peer in enumerate(peers))
+            return [
+                Update(f"peer-{index}", part.weights, part.samples)
+                for index, part in enumerate(sent)
+                if part.weights is not None and part.samples
+            ]
+
+        @cache
+        def rehearsal() -> partial[tuple[Decision, Vector]]:
+            defense, reference = defense_named(self.defense), self.reference or data.training
+            state = defense.warm_up(model.plan, reference, model.weights, number).defense
+            inspection = Inspection(model.plan, reference, number, number, model.weights, honest(), state)
+            attackers = {f"attacker-{index}": len(data.training) for index in range(self.attackers)}
+            return partial(rehearse, defense, inspection, Checkpoint(model.weights, state), attackers)
+
+        view = View(
+            model, number, assignment.seed, [data.training], self.attackers,
+            [peer.training for peer in peers], honest, lambda weights: rehearsal()(weights),
+        )  # fmt: skip
+        return contributions(self.attack, view, assignment, [data])[0]
