@@ -27,6 +27,18 @@ class StoreError(FedraError):
     """A service's stored state cannot be read or written."""
 
 
+class LimitError(FedraError):
+    """An input is past a stated limit."""
+
+
+class UnavailableError(FedraError):
+    """A service cannot answer now. The same call may work later."""
+
+
+class RefusedError(FedraError):
+    """A service understood a request and will not carry it out."""
+
+
 def explain(error: ValidationError) -> str:
     """Name each invalid value and what is wrong with it. The values may be secret and are left out."""
     problems = (

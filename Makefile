@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: setup demo test test-faults test-long test-compose test-kube lint stubs \
+	bench bench-detection bench-defense
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/fedra demo
+
+test: setup
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+
+test-faults test-compose test-kube: test-%: setup
+	$(BIN)/pytest --quiet -m $*
+
+# The property tests with 10,000 cases each.
+test-long: setup
+	$(BIN)/pytest --quiet --numprocesses 2 -m hypothesis --hypothesis-profile long
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+
+# OUT lets a test generate the stubs elsewhere, to see whether the committed ones are stale.
+OUT ?= services
+stubs:
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc --proto_path=proto \
+		--python_out=$(OUT) --grpc_python_out=$(OUT) --mypy_out=quiet:$(OUT) \
+		--mypy_grpc_out=quiet,only_sync:$(OUT) proto/fedra/v1/*.proto
+
+bench: setup
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
+	$(BIN)/python -m tests.benchmarks.speed --clean $(CLEAN)
+
+bench-detection: setup
+	$(BIN)/python -m tests.benchmarks.detection --data $(DATA) --clean $(CLEAN)
+
+bench-defense: setup
+	$(BIN)/python -m tests.benchmarks.defense --data $(DATA)

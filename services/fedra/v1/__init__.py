@@ -1,0 +1,1 @@
+"""Generated from proto/fedra/v1 by `make stubs`."""
