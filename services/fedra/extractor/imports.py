@@ -28,7 +28,7 @@ def count_imports(pe: pefile.PE, address: int) -> list[int]:
 
 def _count_in_place(pe: pefile.PE, address: int) -> list[int]:
     entry = struct.Struct("<Q" if pe.PE_TYPE == pefile.OPTIONAL_HEADER_MAGIC_PE_PLUS else "<I")
-    counts = []
+    counts: list[int] = []
     entries_left = pefile.MAX_IMPORT_SYMBOLS
     while True:
         offset, end = _locate(pe, address)

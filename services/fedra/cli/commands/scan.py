@@ -1,0 +1,106 @@
+"""`fedra scan`: verdicts on files or table rows."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedra.cli.options import Json
+from fedra.cli.output import say
+from fedra.cli.streaming import result_lines
+from fedra.errors import SettingsError
+from fedra.scanning import display
+from fedra.scanning.verdicts import Outcome, Verdict, exit_code
+
+if TYPE_CHECKING:
+    from fedra.scanning.scanner import Scanner
+
+app = typer.Typer()
+
+
+@app.command()
+def scan(
+    model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="A model file.")],
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="PATH...", help="Files and folders, or - for standard input."),
+    ] = None,
+    file_list: Annotated[
+        str | None,
+        typer.Option("--file-list", "-f", metavar="FILE", help="Scan the paths listed in FILE, or on -."),
+    ] = None,
+    table: Annotated[bool, typer.Option("--table", help="The paths are tables: judge each row.")] = False,
+    only_hits: Annotated[
+        bool, typer.Option("--only-hits", "--infected", "-i", help="Print only ransomware and errors.")
+    ] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Name the fields that weighed most.")] = False,
+    trust: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The public key that must have signed the model.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Say which files are ransomware. Exit 0: none found, 1: found, else 2: not all could be analysed."""
+    from fedra.extractor.pool import Pool
+    from fedra.scanning.parsing import parse
+    from fedra.scanning.walking import walk
+
+    if not paths and file_list is None:
+        raise SettingsError("name the files or folders to scan, or - for standard input")
+    groups = _path_groups(paths or [], file_list)
+    with ExitStack() as stack:
+        pool = None if table else stack.enter_context(Pool())  # its first worker starts while the model loads
+        scanner = _scanner(model, trust, explain)
+        if pool is None:
+            verdicts = (verdict for group in groups for path in group for verdict in scanner.rows(Path(path)))
+        else:
+            verdicts = (
+                verdict for group in groups for verdict in scanner.files(parse(walk(group), pool.extract))
+            )
+        outcomes = _print(verdicts, only_hits, json, signer_verified=trust is not None)
+    raise typer.Exit(exit_code(outcomes))
+
+
+def _path_groups(paths: list[str], file_list: str | None) -> Iterator[list[str]]:
+    """Each group is scanned to its end before the next is awaited, so a slow list holds no verdict back."""
+    from fedra.scanning.walking import listed_paths
+
+    yield paths
+    if file_list is not None:
+        with open(0, "rb") if file_list == "-" else Path(file_list).open("rb") as listing:
+            yield from listed_paths(listing)
+
+
+def _scanner(path: Path, trust: Path | None, explain: bool) -> "Scanner":
+    from fedra.learning import model_file
+    from fedra.scanning.scanner import Scanner
+
+    file = model_file.read(path)
+    if trust is not None:
+        from fedra.trust.signing import verify
+
+        verify(trust.read_bytes(), file.digest, file.signature)
+    signer = "verified" if trust else "unverified (check it with --trust)"
+    say(f"Model version {file.model.version}, threshold {file.model.threshold:.3f}, signer {signer}")
+    if file.model.plan.classes.synthetic:
+        say("This model was trained on synthetic files: its verdicts say nothing about real ones.")
+    return Scanner(file.model, explain)
+
+
+def _print(
+    verdicts: Iterable[Verdict], only_hits: bool, json: bool, signer_verified: bool
+) -> Counter[Outcome]:
+    started = time.monotonic()
+    outcomes: Counter[Outcome] = Counter()
+    with result_lines("scanned") as emit:
+        for verdict in verdicts:
+            outcomes[verdict.verdict] += 1
+            if only_hits and verdict.verdict in ("benign", "skipped"):
+                emit(None)
+            else:
+                emit(display.as_json(verdict, signer_verified) if json else display.as_text(verdict))
+    say(display.summary(outcomes, time.monotonic() - started))
+    return outcomes

@@ -1,0 +1,74 @@
+"""Telling containers by their content. A name proves nothing."""
+
+import os
+import re
+from typing import BinaryIO
+
+ZIP = "zip"
+MAIL = "mail"
+
+HEAD_BYTES = 0x8006
+"""Enough for each of the signatures below."""
+
+_SIGNATURES = (
+    (0, (b"PK\3\4", b"PK\7\x08"), ZIP),
+    (0, b"7z\xbc\xaf\x27\x1c", "7z archive"),
+    (0, b"Rar!\x1a\7", "RAR archive"),
+    (0, b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "MSI, Office or Outlook compound file"),
+    (0, b"MSCF\0\0\0\0", "CAB archive"),
+    (0, b"\x1f\x8b\x08", "gzip archive"),
+    (4, b"1AY&SY", "bzip2 archive"),
+    (0, b"\xfd7zXZ\0", "xz archive"),
+    (0, b"\x28\xb5\x2f\xfd", "Zstandard archive"),
+    (257, (b"ustar\0", b"ustar  \0"), "tar archive"),
+    (7, b"**ACE**", "ACE archive"),
+    (2, (b"-lh0-", b"-lh5-", b"-lh6-", b"-lh7-"), "LHA archive"),
+    (0, b"\x78\x9f\x3e\x22", "TNEF attachment"),
+    (0, b"\xe4\x52\x5c\x7b\x8c\xd8\xa7\x4d", "OneNote section"),
+    (0, b"MSWIM\0\0\0", "WIM image"),
+    (0, (b"conectix", b"vhdxfile"), "VHD image"),
+    (0x8001, (b"CD001", b"BEA01"), "ISO image"),
+)
+_MAIL_HEADERS = re.compile(rb"(?:\xef\xbb\xbf)?\s*((?:From |[!-9;-~]+:).*?)(?:\n\r?\n|\Z)", re.DOTALL)
+_MAX_MAIL_HEADER_BYTES = 1 << 20
+_KNOWN_HEADER = re.compile(
+    rb"^(from|to|subject|date|received|message-id|mime-version|content-type|content-transfer-encoding):",
+    re.IGNORECASE | re.MULTILINE,
+)
+_MULTIPART = re.compile(rb"^content-type:\s*multipart/", re.IGNORECASE | re.MULTILINE)
+_ZIP_END = b"PK\5\6"
+_ZIP_END_BYTES = 22
+_ZIP_TAIL_BYTES = 0xFFFF + _ZIP_END_BYTES  # the end record may be followed by a comment
+
+
+def container_format(file: BinaryIO, head: bytes) -> str | None:
+    """`ZIP`, `MAIL`, the name of a container that is not opened, or None. `head` was just read from it."""
+    for offset, signatures, name in _SIGNATURES:
+        if head.startswith(signatures, offset):
+            return name
+    if _starts_like_mail(file, head):
+        return MAIL
+    return ZIP if _ends_like_zip(file) else None
+
+
+def _starts_like_mail(file: BinaryIO, head: bytes) -> bool:
+    headers = _MAIL_HEADERS.match(head)
+    if headers and headers.end(1) == HEAD_BYTES:
+        headers = _MAIL_HEADERS.match(head + file.read(_MAX_MAIL_HEADER_BYTES))
+    if headers is None:
+        return False
+    known = {name.lower() for name in _KNOWN_HEADER.findall(headers[1])}
+    return len(known) >= 2 or _MULTIPART.search(headers[1]) is not None
+
+
+def _ends_like_zip(file: BinaryIO) -> bool:
+    """Archivers read a zip from its end, whatever stands before it: junk, or a program that unpacks it."""
+    start = file.seek(max(0, file.seek(0, os.SEEK_END) - _ZIP_TAIL_BYTES))
+    tail = file.read(_ZIP_TAIL_BYTES)
+    end = tail.rfind(_ZIP_END)
+    if end < 0:
+        return False
+    if tail.startswith(b"PK\6\7", max(0, end - 20)):  # Zip64
+        return True
+    file.seek(max(0, start + end - int.from_bytes(tail[end + 12 : end + 16], "little")))
+    return file.read(4) == b"PK\1\2"

@@ -1,0 +1,96 @@
+"""Judging parsed files and table rows with a model."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedra.errors import ModelError
+from fedra.features.fields import PE_FIELDS
+from fedra.features.samples import Values, matrix
+from fedra.learning.model import Model
+from fedra.scanning.explaining import explain
+from fedra.scanning.items import Parsed, Place, Unanalysed
+from fedra.scanning.verdicts import Verdict
+
+_BATCH_ITEMS = 256
+_BATCH_SECONDS = 0.1
+
+
+class Scanner:
+    def __init__(self, model: Model, explains: bool = False) -> None:
+        self._model = model
+        self._explains = explains
+        self._verdict = partial(
+            Verdict,
+            threshold=model.threshold,
+            model_version=model.version,
+            synthetic=model.plan.classes.synthetic,
+        )
+
+    def files(self, items: Iterable[Parsed | Unanalysed]) -> Iterator[Verdict]:
+        """One verdict per result of `parsing.parse`, in order."""
+        fields = self._model.plan.fields
+        if foreign := [name for name in fields if name not in PE_FIELDS]:
+            raise ModelError(f"the model needs fields that no PE file has, such as {foreign[0]}: use --table")
+        for batch in _batches(items):
+            records = [item.extraction.fields for item in batch if isinstance(item, Parsed)]
+            findings = self._findings(matrix(records, fields))
+            for item in batch:
+                if isinstance(item, Parsed):
+                    finding = next(findings)
+                    finding["sha256"] = item.extraction.sha256
+                    finding["flags"] = item.extraction.flags + finding.get("flags", ())
+                else:
+                    finding = {"verdict": item.verdict, "reason": item.reason, "sha256": item.sha256 or None}
+                container = str(Place(item.place.file)) if item.place.members else None
+                yield self._verdict(path=str(item.place), container=container, **finding)
+
+    def rows(self, table: Path) -> Iterator[Verdict]:
+        """One verdict per row, in order."""
+        from fedra.features.tables import read_rows  # slow to load, and scans of files do without it
+
+        name = str(Place(str(table)))
+        blocks = read_rows(table, self._model.plan.fields)
+        findings = (finding for block in blocks for finding in self._findings(block))
+        for number, finding in enumerate(findings, start=1):
+            yield self._verdict(path=name, row=number, **finding)
+
+    def _findings(self, values: Values) -> Iterator[dict[str, Any]]:
+        """The parts of each row's verdict that come from the model."""
+        if not len(values):
+            return
+        found = self._model.predict(values)
+        known = np.count_nonzero(~np.isnan(values), axis=1)
+        caveats = {name: rows.tolist() for name, rows in found.flags.items()}
+        for index, (score, flagged) in enumerate(
+            zip(found.scores.tolist(), found.flagged.tolist(), strict=True)
+        ):
+            if not known[index]:
+                yield {"verdict": "error", "reason": "it has none of the model's fields"}
+            elif not (math.isfinite(score) and math.isfinite(found.confidences[index])):
+                yield {"verdict": "error", "reason": "the model gives it no score"}
+            else:
+                yield {
+                    "verdict": "ransomware" if flagged else "benign",
+                    "score": score,
+                    "family": str(found.labels[index]) if flagged else None,
+                    "confidence": float(found.confidences[index]) if flagged else None,
+                    "flags": tuple(name for name, rows in caveats.items() if rows[index]),
+                    "explanation": explain(self._model, values[index], flagged) if self._explains else None,
+                }
+
+
+def _batches(items: Iterable[Parsed | Unanalysed]) -> Iterator[list[Parsed | Unanalysed]]:
+    """Large enough for the model to be quick, and cut short where files are slow, so that output flows."""
+    batch, due = [], time.monotonic() + _BATCH_SECONDS
+    for item in items:
+        batch.append(item)
+        if len(batch) == _BATCH_ITEMS or time.monotonic() > due:
+            yield batch
+            batch, due = [], time.monotonic() + _BATCH_SECONDS
+    yield batch

@@ -1,0 +1,105 @@
+import hashlib
+import os
+import struct
+
+import pefile
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedra.extractor.parser import parse_bytes, parse_file
+from fedra.features.extraction import NOT_PE
+from fedra.features.fields import PE_FIELDS
+from fedra.testbed.synthetic_pe import AMD64, ARM64, I386, Blueprint, build
+from tests.benchmarks.agreement import full_parse
+from tests.scanning.specimens import PROGRAM, damaged
+
+WIDE = build(Blueprint(machine=AMD64, imports=(4, 1, 6)))
+DIRECTORY_COUNT, DIRECTORIES = 0x80 + 116, 0x80 + 120
+IMPORT_SECTION = 0x600
+
+
+def patched(content, offset, *words):
+    result = bytearray(content)
+    struct.pack_into(f"<{len(words)}I", result, offset, *words)
+    return bytes(result)
+
+
+@pytest.mark.parametrize("machine", [I386, AMD64, ARM64])
+def test_every_field_agrees_with_a_full_parse(machine):
+    content = build(Blueprint(machine=machine, imports=(7, 2), extra_sections=2))
+    found = parse_bytes(content)
+    assert tuple(found.fields) == PE_FIELDS
+    assert found.fields == full_parse(content)
+    assert (found.fields["NumberOfDLLs"], found.fields["TotalDLLCalls"], found.fields["EmptySections"]) == (
+        2,
+        9,
+        2,
+    )
+    assert (found.sha256, found.flags, found.error) == (hashlib.sha256(content).hexdigest(), (), None)
+
+
+def test_what_the_format_leaves_out_is_zero_as_in_public_tables():
+    assert parse_bytes(WIDE).fields["BaseOfData"] == 0
+    two_directories = parse_bytes(patched(PROGRAM, DIRECTORY_COUNT, 2)).fields
+    assert (two_directories["IAT_VA"], two_directories["TotalDLLCalls"]) == (0, 8)
+
+
+def test_a_dotnet_file_has_its_directory():
+    fields = parse_bytes(patched(PROGRAM, DIRECTORIES + 14 * 8, 0x1008, 72)).fields
+    assert (fields["COM_DESCRIPTOR_VA"], fields["COM_DESCRIPTOR_Size"]) == (0x1008, 72)
+
+
+def test_no_imports_are_zero_and_unreadable_imports_are_absent():
+    assert parse_bytes(patched(PROGRAM, DIRECTORIES + 8, 0, 0)).fields["TotalDLLCalls"] == 0
+    found = parse_bytes(patched(PROGRAM, DIRECTORIES + 8, 0x7000000))
+    assert found.flags == ("damaged-imports",)
+    assert set(PE_FIELDS) - set(found.fields) == {"NumberOfDLLs", "TotalDLLCalls"}
+
+
+def test_one_bad_import_entry_leaves_the_others_and_a_flag():
+    found = parse_bytes(patched(PROGRAM, IMPORT_SECTION, 0x7000000, 0, 0, 0x7000000, 0x7000000))
+    assert (found.fields["TotalDLLCalls"], found.flags) == (5, ("damaged-imports",))
+
+
+def test_trouble_becomes_flags():
+    assert "truncated" in parse_bytes(PROGRAM[:-100]).flags
+    assert parse_bytes(build(Blueprint(writable_code=True))).flags == ("writable-code",)
+    assert parse_bytes(build(Blueprint(entry_offset=0x900000))).flags == ("odd-entry-point",)
+
+
+def test_damage_differs_from_other_content():
+    assert parse_bytes(b"").error == parse_bytes(b"hello").error == NOT_PE
+    assert parse_bytes(PROGRAM[:0x90]).error.startswith("damaged PE file")
+
+
+def test_odd_paths_are_errors(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    (tmp_path / "empty").touch()
+    assert parse_file(tmp_path / "fifo").error == "not a regular file"
+    assert parse_file(tmp_path / "empty").error == NOT_PE
+    assert parse_file(tmp_path / "gone").error == "cannot be read: No such file or directory"
+
+
+@given(damaged(PROGRAM) | damaged(WIDE))
+def test_a_damaged_file_gives_an_error_or_what_pefile_gives(content):
+    found = parse_bytes(content)
+    assert bool(found.error) != bool(found.fields)
+    if found.fields:
+        try:
+            expected = full_parse(content)
+        except (pefile.PEFormatError, AttributeError):  # in a directory that no field needs
+            return
+        assert found.fields.items() <= expected.items()
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 45), st.integers(0x1FF8, 0x2110) | st.integers(2**31, 2**31 + 2)), max_size=3
+    )
+)
+def test_rewired_import_tables_are_counted_as_pefile_counts_them(changes):
+    content = PROGRAM
+    for word, value in changes:
+        content = patched(content, IMPORT_SECTION + 4 * word, value)
+    assert parse_bytes(content).fields.get("TotalDLLCalls", 0) == full_parse(content)["TotalDLLCalls"]

@@ -1,0 +1,119 @@
+import dataclasses
+import itertools
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedra.errors import ModelError
+from fedra.extractor.parser import parse_bytes
+from fedra.learning import model_file
+from fedra.scanning import display
+from fedra.scanning.explaining import explain
+from fedra.scanning.items import Candidate, Place, Unanalysed
+from fedra.scanning.parsing import parse
+from fedra.scanning.scanner import Scanner
+from fedra.scanning.unpacking import unpack
+from fedra.testbed import synthetic
+from tests.scanning.specimens import PROGRAM, damaged, extract_here, mailed, trained_model, zipped
+
+PROGRAM_ITEM = Candidate(Place("program"), PROGRAM)
+TEXT_ITEM = Unanalysed(Place("text"), "skipped", "text")
+
+
+def scan(content, model=None):
+    return list(Scanner(model or trained_model()).files(parse(unpack("f", content), extract_here)))
+
+
+def read_ahead(items):
+    """An extractor that answers only once it has all its input."""
+    return extract_here(list(items))
+
+
+@given(
+    st.lists(st.sampled_from([PROGRAM, b"MZ", None]), max_size=12),
+    st.sampled_from([extract_here, read_ahead]),
+)
+def test_results_keep_the_order_of_the_items(contents, extract):
+    places = [Place(str(number)) for number in range(len(contents))]
+    items = [
+        Candidate(place, content) if content else Unanalysed(place, "skipped", "text")
+        for place, content in zip(places, contents, strict=True)
+    ]
+    verdicts = list(Scanner(trained_model()).files(parse(items, extract)))
+    assert [verdict.path for verdict in verdicts] == [place.file for place in places]
+    assert [verdict.score is not None for verdict in verdicts] == [content == PROGRAM for content in contents]
+
+
+def test_verdicts_flow_while_endless_other_files_follow_a_program():
+    items = itertools.chain([PROGRAM_ITEM], itertools.repeat(TEXT_ITEM))
+    assert next(Scanner(trained_model()).files(parse(items, read_ahead))).path == "program"
+
+
+def test_a_file_that_the_extractor_drops_is_an_error():
+    (result,) = parse([PROGRAM_ITEM], lambda items: itertools.islice(read_ahead(items), 0))
+    assert result.verdict == "error"
+
+
+def test_a_model_that_gives_no_number_gives_no_verdict():
+    broken = dataclasses.replace(trained_model(), weights=trained_model().weights * np.nan)
+    with np.errstate(invalid="ignore"):
+        assert [verdict.verdict for verdict in scan(PROGRAM, broken)] == ["error"]
+
+
+def test_a_model_of_other_fields_refuses_files():
+    plan = trained_model().plan
+    other = plan.model_copy(update={"fields": ("packets", *plan.fields[1:])})
+    with pytest.raises(ModelError, match="packets: use --table"):
+        scan(PROGRAM, dataclasses.replace(trained_model(), plan=other))
+
+
+def test_changing_the_named_fields_moves_the_score_more_than_changing_others():
+    """The change is not the one that explanations use: the fields get the values of a benign file."""
+    model, random = trained_model(), np.random.default_rng(0)
+    samples = synthetic.samples(5, 6, 54).select(model.plan.fields)
+    flagged = model.predict(samples.values).flagged
+    wins = []
+    for row in samples.values[flagged]:
+        donor = random.choice(samples.values[~flagged])
+        named = [model.plan.fields.index(part.field) for part in explain(model, row, flagged=True)]
+        others = random.choice(np.setdiff1d(np.flatnonzero(row != donor), named), len(named), replace=False)
+        changed = np.array([row, row])
+        changed[0, named], changed[1, others] = donor[named], donor[others]
+        with_named, with_others = model.predict(changed).margins
+        wins.append(with_named < with_others)
+    assert len(wins) > 20
+    assert np.mean(wins) > 0.8
+
+
+@given(damaged(PROGRAM))
+def test_a_damaged_program_has_a_score_only_if_it_was_parsed(content):
+    verdict = scan(content)[0]
+    assert (verdict.verdict in ("benign", "ransomware")) == bool(parse_bytes(content).fields)
+    assert (verdict.verdict == "skipped") <= (not content.startswith(b"MZ"))
+
+
+@given(damaged(mailed({"a.zip": zipped({"a.exe": PROGRAM})})) | damaged(zipped({"a.exe": PROGRAM})))
+def test_a_damaged_container_is_judged_only_by_an_intact_member(content):
+    verdicts = scan(content)
+    assert verdicts
+    for verdict in verdicts:
+        assert json.loads(display.as_json(verdict, signer_verified=False))["path"].encode()
+        assert display.as_text(verdict).isprintable()
+        if verdict.verdict in ("benign", "ransomware"):
+            assert verdict.sha256 == parse_bytes(PROGRAM).sha256
+
+
+@given(st.data())
+def test_a_damaged_model_file_is_refused_or_judges_as_before(data):
+    content = bytearray(model_file.dump(trained_model()))
+    offsets = st.integers(0, 600) | st.integers(0, len(content) - 1)
+    for offset, byte in data.draw(st.lists(st.tuples(offsets, st.integers(0, 255)), max_size=3)):
+        content[offset] = byte
+    try:
+        model = model_file.parse(bytes(content[: data.draw(st.none() | offsets)])).model
+    except ModelError:
+        return
+    assert scan(PROGRAM, model) == scan(PROGRAM)

@@ -1,0 +1,44 @@
+from collections import Counter
+
+import pytest
+
+from fedra.errors import DataError
+from fedra.features.fields import PE_FIELDS
+from fedra.testbed import synthetic
+from fedra.testbed.data import load
+
+
+@pytest.fixture
+def folder(tmp_path):
+    synthetic.write_folder(tmp_path / "files", 0, 2, 6)
+    return tmp_path / "files"
+
+
+def test_a_folder_gives_its_samples_and_says_what_it_could_not_use(folder):
+    (folder / "benign" / "notes.txt").write_text("hello")
+    said = []
+    loaded, expected = load([str(folder)], say=said.append), synthetic.samples(0, 2, 6)
+    assert loaded.fields == PE_FIELDS
+    assert sorted(zip(loaded.labels, loaded.values.tolist(), strict=True)) == sorted(
+        zip(expected.labels, expected.values.tolist(), strict=True)
+    )
+    assert [line for line in said if "notes.txt: not a PE file" in line]
+
+
+def test_a_table_and_a_folder_join_on_the_fields_that_they_share(folder, tmp_path):
+    fields = ("NumberOfSections", "SizeOfCode", "AddressOfEntryPoint", "SizeOfImage")
+    rows = "".join(f"{n},{n * 512},{n + 4096},{n * 8192},locky\n" for n in range(3, 8))
+    (tmp_path / "table.csv").write_text(f"{','.join(fields)},family\n{rows}")
+    loaded = load([str(tmp_path / "table.csv"), f"Goodware={folder / 'benign'}"])
+    assert set(loaded.fields) == set(fields)
+    assert Counter(loaded.labels.tolist()) == {"locky": 5, "benign": 6}
+
+
+def test_a_source_given_twice_counts_once(folder):
+    assert len(load([str(folder), str(folder)])) == 24
+
+
+def test_a_folder_without_usable_files_is_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("hello")
+    with pytest.raises(DataError, match="no usable PE file"):
+        load([f"benign={tmp_path}"])
