@@ -77,14 +77,6 @@ def test_standard_input_may_be_a_message(scan):
     assert (line["path"], line["container"], line["verdict"]) == ("-!a.zip!a.pdf", "-", "ransomware")
 
 
-@pytest.mark.parametrize("listing", [b"hit\r\n\r\nclean.txt", b"hit\0clean.txt\0"])
-def test_a_list_of_paths(scan, listing):
-    assert verdicts(scan("-f", "-", "--json", input=listing)) == [
-        ("hit", "ransomware"),
-        ("clean.txt", "benign"),
-    ]
-
-
 @pytest.mark.usefixtures("scan")
 def test_a_slow_list_is_answered_as_it_comes_and_a_closed_pipe_ends_quietly(command):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

@@ -22,7 +22,7 @@ def test_a_folder_gives_its_samples_and_says_what_it_could_not_use(folder):
     assert sorted(zip(loaded.labels, loaded.values.tolist(), strict=True)) == sorted(
         zip(expected.labels, expected.values.tolist(), strict=True)
     )
-    assert [line for line in said if "notes.txt: not a PE file" in line]
+    assert [line for line in said if "notes.txt: neither a PE file" in line]
 
 
 def test_a_table_and_a_folder_join_on_the_fields_that_they_share(folder, tmp_path):

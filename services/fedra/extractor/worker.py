@@ -8,6 +8,8 @@ import sys
 import threading
 from pathlib import Path
 
+import pefile
+
 from fedra.extractor import wire
 from fedra.extractor.parser import parse_bytes, parse_file
 
@@ -18,6 +20,7 @@ def main(memory_mb: int) -> None:
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (memory_mb << 20, memory_mb << 20))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would put the sample on a disk
+    _spare_pefile_its_booleans()
     gc.freeze()  # pefile collects garbage after each failed parse
     with open(0, "wb", closefd=False) as replies:
         try:
@@ -29,6 +32,15 @@ def main(memory_mb: int) -> None:
             os._exit(wire.OUT_OF_MEMORY)
         except ConnectionError:
             os._exit(0)
+
+
+def _spare_pefile_its_booleans() -> None:
+    """Half of pefile's time goes into an attribute for each bit of each section. It reads only two itself."""
+    read = [
+        (name, pefile.SECTION_CHARACTERISTICS[name])
+        for name in ("IMAGE_SCN_MEM_EXECUTE", "IMAGE_SCN_MEM_WRITE")
+    ]
+    pefile.retrieve_flags = lambda _, prefix: read if prefix == "IMAGE_SCN_" else []
 
 
 def _end_with_parent() -> None:

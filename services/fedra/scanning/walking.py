@@ -1,5 +1,6 @@
 """From the paths that a user names to the PE files in and under them."""
 
+import codecs
 import os
 import stat
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from io import BufferedIOBase
 from pathlib import Path
 
+from fedra.errors import DataError
 from fedra.scanning.items import Candidate, Place, Unanalysed
 from fedra.scanning.limits import Limits, mebibytes
 from fedra.scanning.unpacking import unpack, unreadable
@@ -31,6 +33,8 @@ def listed_paths(listing: BufferedIOBase) -> Iterator[list[str]]:
     """The paths on a stream, one a line or ended by NUL, in groups as they arrive."""
     rest, separator = b"", b"\n"
     while block := listing.read1():
+        if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # each letter would be a path
+            raise DataError("the list of paths is in UTF-16: save it as UTF-8")
         if b"\0" in block:
             separator = b"\0"
         *lines, rest = (rest + block).split(separator)
@@ -39,8 +43,10 @@ def listed_paths(listing: BufferedIOBase) -> Iterator[list[str]]:
 
 
 def _decoded(lines: list[bytes], separator: bytes) -> list[str]:
-    names = [line.removesuffix(b"\r") for line in lines] if separator == b"\n" else lines
-    return [os.fsdecode(name) for name in names if name]
+    if separator == b"\n":
+        lines = [line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\r") for line in lines]
+    names = [os.fsdecode(line) for line in lines if line]
+    return [f"./{name}" if name == STANDARD_INPUT else name for name in names]
 
 
 def _standard_input(passwords: Sequence[str]) -> Iterator[Candidate | Unanalysed]:

@@ -12,6 +12,9 @@ from fedra.features.fields import PE_FIELDS
 from fedra.features.samples import Samples, matrix
 from fedra.features.sources import Folder, Table, sources
 from fedra.features.tables import read_samples
+from fedra.scanning.items import Parsed
+from fedra.scanning.parsing import parse
+from fedra.scanning.unpacking import unpack
 
 
 def load(
@@ -43,16 +46,16 @@ def _read_folders(folders: Sequence[Folder], say: Callable[[str], None]) -> Samp
     rows, labels = [matrix([], PE_FIELDS)], []
     with Pool() as pool:
         for folder in folders:
-            files = folder.files()
+            items = (item for path in folder.files() for item in unpack(str(path), path))
             unusable: Counter[str] = Counter()
             examples = {}
-            for path, extraction in zip(files, pool.extract(files), strict=True):
-                if extraction.error:
-                    unusable[extraction.error] += 1
-                    examples[extraction.error] = path
-                else:
-                    rows.append(matrix([extraction.fields], PE_FIELDS))
+            for item in parse(items, pool.extract):
+                if isinstance(item, Parsed):
+                    rows.append(matrix([item.extraction.fields], PE_FIELDS))
                     labels.append(folder.label)
+                else:
+                    unusable[item.reason] += 1
+                    examples[item.reason] = item.place
             for reason, count in unusable.items():
-                say(f"Left out {count} of {len(files)} files, such as {examples[reason]}: {reason}")
+                say(f"Left out {count:,} of the {folder.label} files, such as {examples[reason]}: {reason}")
     return Samples(PE_FIELDS, np.concatenate(rows), np.array(labels, dtype=np.str_))
