@@ -1,26 +1,72 @@
-"""The default defence."""
+"""The default defence: a chain of stages, each of which sees the updates that those before it let pass."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fedra.defense.fed_lsae import FedLsae
-from fedra.defense.fedavg import average
-from fedra.defense.reference import mapped
 from fedra.defense.rule import Inspection
-from fedra.defense.similarity import lengths
-from fedra.learning.model import Model
-from fedra.learning.rounds import Decision
+from fedra.defense.stages.fit import fit
+from fedra.defense.stages.latent import latent
+from fedra.defense.stages.probe import Probe
+from fedra.defense.stages.ranking import ranking
+from fedra.defense.stages.size import size
+from fedra.defense.stages.stage import Docket, Finding, Stage
+from fedra.features.samples import Samples
+from fedra.learning.network import Vector
+from fedra.learning.plan import Plan
+from fedra.learning.rounds import Checkpoint, Decision, Update, Verdict, shares
+
+STAGES: Mapping[str, Stage] = {"size": size, "cka": latent, "ranking": ranking, "fit": fit}
+"""In order, by the name of their score."""
 
 
-class Layered(FedLsae):
+@dataclass
+class _Case:
+    """An update, and what the stages have found about it so far."""
+
+    update: Update
+    findings: dict[str, Finding] = field(default_factory=dict)
+
+    @property
+    def standing(self) -> bool:
+        return not any(finding.rejected for finding in self.findings.values())
+
+    def verdict(self, weight: float) -> Verdict:
+        scores = {name: finding.score for name, finding in self.findings.items()}
+        reasons = tuple(finding.reason for finding in self.findings.values() if finding.reason)
+        return Verdict(self.update.site, self.standing, weight, scores, reasons)
+
+
+class Layered:
+    needs_reference = True
+
+    def __init__(self, stages: Mapping[str, Stage] = STAGES) -> None:
+        self._stages = stages
+
+    def warm_up(self, plan: Plan, reference: Samples | None, weights: Vector, seed: int) -> Checkpoint:
+        return FedLsae().warm_up(plan, reference, weights, seed)
+
     def inspect(self, inspection: Inspection) -> Decision:
-        plan, updates = inspection.plan, inspection.updates
-        rows, targets = mapped(plan, inspection.reference)
-        sizes = lengths(inspection.changes())
-        kept = sizes <= 5 * np.quantile(sizes, 0.5, method="lower")
-        ranking = np.ones(len(updates))
-        for index in np.flatnonzero(kept).tolist() if 0 < (targets == 0).sum() < len(targets) else ():
-            margins = Model(plan, updates[index].weights).predict(rows.values).margins
-            ranking[index] = (margins[targets != 0, None] > margins[targets == 0]).mean()
-        kept &= ranking >= np.quantile(ranking[kept], 0.5, method="higher") - 0.08
-        why = "it is far too large, or ranks ransomware below clean samples"
-        return Decision(average(updates, kept, {"norm": sizes, "ranking": ranking}, why), inspection.state)
+        cases, state = [_Case(update) for update in inspection.updates], dict(inspection.state)
+        probe, standing = Probe.of(inspection), cases
+        for name, stage in self._stages.items():
+            findings = stage(_docket(inspection, probe, standing))
+            state |= findings.notes
+            for case, finding in zip(standing, findings.each, strict=bool(findings.each)):
+                case.findings[name] = finding
+            if not (standing := [case for case in standing if case.standing]):
+                return Decision([case.verdict(0) for case in cases], state)
+        docket = _docket(inspection, probe, standing)
+        sites = [case.update.site for case in standing]
+        weights = dict(zip(sites, (docket.shares * docket.scales).tolist(), strict=True))
+        return Decision([case.verdict(weights.get(case.update.site, 0)) for case in cases], state)
+
+
+def _docket(inspection: Inspection, probe: Probe, cases: list[_Case]) -> Docket:
+    updates = [case.update for case in cases]
+    scales = np.array([math.prod(finding.scale for finding in case.findings.values()) for case in cases])
+    weights = shares(updates) * [math.prod(f.weight for f in case.findings.values()) for case in cases]
+    return Docket(replace(inspection, updates=updates), probe, scales, weights / weights.sum())
