@@ -8,12 +8,11 @@ import numpy as np
 
 from fedra.defense.rule import Inspection
 from fedra.errors import DataError
-from fedra.learning.local import Assignment, Contribution, LocalData, Worker, work
+from fedra.learning.local import Assignment, Contribution, LocalData, work
 from fedra.learning.model import Model
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import (
     Checkpoint,
-    Decision,
     RoundRecord,
     Update,
     Verdict,
@@ -53,10 +52,9 @@ def simulate(
     layout: Layout,
     scenario: Scenario,
     on_round: Callable[[RoundRecord, Model], None] = lambda record, model: None,
-    worker: Worker = work,
 ) -> Outcome:
     """Run all rounds. `on_round` gets each round's record and the model that the round made."""
-    federation = _Federation(plan, layout, scenario, worker)
+    federation = _Federation(plan, layout, scenario)
     checkpoint = federation.warm_up()
     history: list[RoundRecord] = []
     for number in range(1, scenario.rounds + 1):
@@ -77,8 +75,8 @@ def _conclude(
 
 
 class _Federation:
-    def __init__(self, plan: Plan, layout: Layout, scenario: Scenario, worker: Worker) -> None:
-        self._plan, self._scenario, self._worker = plan, scenario, worker
+    def __init__(self, plan: Plan, layout: Layout, scenario: Scenario) -> None:
+        self._plan, self._scenario = plan, scenario
         self._reference = layout.reference.select(plan.fields)
         attackers = scenario.attacking(layout)
         self._defense, self._attack = load_defense(scenario.defense, attackers), load_attack(scenario.attack)
@@ -98,7 +96,7 @@ class _Federation:
         seed, model = self._scenario.seed, Model(self._plan, start.weights)
         task = Assignment(model, number, seed_for(seed, number), number <= self._scenario.rounds)
         sent = {
-            site: self._worker(replace(task, seed=seed_for(seed, number, site)), rows)
+            site: work(replace(task, seed=seed_for(seed, number, site)), rows)
             for site, rows in self._honest.items()
         }
         if self._attack and self._attackers:
@@ -125,7 +123,7 @@ class _Federation:
                 admitted.append(update)
         if not admitted:
             return start, refused
-        decision: Decision = self._defense.inspect(self._inspection(start, number, admitted))
+        decision = self._defense.inspect(self._inspection(start, number, admitted))
         following = advance(self._plan, start, admitted, decision)
         return following, sorted([*decision.verdicts, *refused], key=lambda verdict: verdict.site)
 

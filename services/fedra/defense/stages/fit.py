@@ -45,7 +45,7 @@ def _descend(probe: Probe, centre: Matrix, slopes: Matrix, prior: Scores) -> Sco
     def objective(tilt: Scores) -> tuple[float, Scores]:
         weights = softmax(np.log(prior) + tilt)
         loss, gradient = probe.loss(centre + (weights @ slopes).reshape(centre.shape))
-        return loss + PULL * weights @ np.log(weights / prior), slopes @ gradient.ravel()
+        return loss + PULL * float(weights @ np.log(weights / prior)), slopes @ gradient.ravel()
 
     tilt, step = np.zeros(len(prior)), 0.5
     lowest, gradient = objective(tilt)
