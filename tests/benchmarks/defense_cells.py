@@ -46,15 +46,9 @@ class Cache:
     """Results by cell, as lines of JSON. Several processes may add to one file."""
 
     def __init__(self, data, path):
-        self.data, self._path, self._results = data, path, {}
-        self.reload()
-
-    def reload(self):
+        self.data, self._path = data, path
         lines = self._path.read_text().splitlines() if self._path.exists() else []
         self._results = {Cell(**entry["cell"]): entry["result"] for entry in map(json.loads, lines)}
-
-    def __contains__(self, cell):
-        return _canonical(cell) in self._results
 
     def __getitem__(self, cell):
         cell = _canonical(cell)

@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from fedra.defense import reference
+from fedra.errors import DataError
+from tests.defense.federation import PLAN, samples
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "reference"
+
+
+def test_a_set_comes_back_as_it_was_saved_and_only_its_owner_can_read_it(path):
+    rows = samples(40, 0)
+    rows.values[3, 4] = np.nan
+    reference.save(path, rows.select(rows.fields[::-1]))
+    loaded = reference.load(path, allow_synthetic=False).select(rows.fields)
+    assert np.array_equal(loaded.values, rows.values, equal_nan=True)
+    assert loaded.labels.tolist() == rows.labels.tolist()
+    assert path.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (samples(38, 0), "19 benign and 19 ransomware"),
+        (samples(4, 0).take(np.arange(400) % 4), "2 benign and 2 ransomware"),
+        (samples(0, 0), "0 benign"),
+        (replace(samples(40, 0), labels=np.array(["benign", "synthetic-amber"] * 20)), "synthetic"),
+    ],
+)
+def test_only_a_testbed_takes_a_small_or_synthetic_set(path, rows, cause):
+    reference.save(path, rows)
+    with pytest.raises(DataError, match=cause):
+        reference.load(path, allow_synthetic=False)
+    assert len(reference.load(path, allow_synthetic=True)) == len(rows)
+
+
+@pytest.mark.parametrize(
+    "content", [None, b"", b"a,b\n1,2\n", safetensors.numpy.save({"names": np.zeros(1)})]
+)
+def test_a_missing_or_foreign_file_names_the_command_that_makes_one(path, content):
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(DataError, match="fedra reference build"):
+        reference.load(path, allow_synthetic=True)
+
+
+def test_labels_outside_the_run_are_held_back():
+    rows = replace(samples(4, 0), labels=np.array(["benign", "other", "coral", "unknown"]))
+    known, targets = reference.mapped(PLAN, rows)
+    assert (known.labels.tolist(), targets.tolist()) == (["benign", "coral", "unknown"], [0, 2, -1])
