@@ -1,0 +1,24 @@
+"""The identities that an authority has withdrawn. Sites are revoked in the aggregator's database instead."""
+
+from pathlib import Path
+
+from fedra.errors import TrustError
+from fedra.files import write_atomically
+from fedra.trust.identity import Identity
+
+
+class Revocations:
+    """One file per revoked name, so that a running service sees a revocation on its next call."""
+
+    def __init__(self, home: Path) -> None:
+        self._folder = home / "revoked"
+
+    def add(self, identity: Identity) -> None:
+        write_atomically(self._path(identity), b"")
+
+    def check(self, identity: Identity) -> None:
+        if self._path(identity).exists():
+            raise TrustError(f"{identity} is revoked for good: issue an identity with another name")
+
+    def _path(self, identity: Identity) -> Path:
+        return self._folder / f"{identity.role}.{identity.name}"
