@@ -374,3 +374,52 @@ class FetchReleaseResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FetchReleaseResponse: _TypeAlias = FetchReleaseResponse  # noqa: Y015
+
+@_typing.final
+class DescribeRequest(_message.Message):
+    """Asks how things stand."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeRequest: _TypeAlias = DescribeRequest  # noqa: Y015
+
+@_typing.final
+class DescribeResponse(_message.Message):
+    """The aggregator's view."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNIX_TIME_FIELD_NUMBER: _builtins.int
+    SCHEMA_VERSION_FIELD_NUMBER: _builtins.int
+    SUSPENDED_FIELD_NUMBER: _builtins.int
+    PLAN_JSON_FIELD_NUMBER: _builtins.int
+    unix_time: _builtins.float
+    schema_version: _builtins.int
+    """The version of the fields' definitions."""
+    suspended: _builtins.bool
+    plan_json: _builtins.str
+    """The latest run's plan. Empty if there has been no run."""
+    def __init__(
+        self,
+        *,
+        unix_time: _builtins.float = ...,
+        schema_version: _builtins.int = ...,
+        suspended: _builtins.bool = ...,
+        plan_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan_json", b"plan_json", "schema_version", b"schema_version", "suspended", b"suspended", "unix_time", b"unix_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeResponse: _TypeAlias = DescribeResponse  # noqa: Y015

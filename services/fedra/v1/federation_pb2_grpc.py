@@ -55,6 +55,11 @@ class FederationServiceStub:
                 request_serializer=fedra_dot_v1_dot_federation__pb2.FetchReleaseRequest.SerializeToString,
                 response_deserializer=fedra_dot_v1_dot_federation__pb2.FetchReleaseResponse.FromString,
                 _registered_method=True)
+        self.Describe = channel.unary_unary(
+                '/fedra.v1.FederationService/Describe',
+                request_serializer=fedra_dot_v1_dot_federation__pb2.DescribeRequest.SerializeToString,
+                response_deserializer=fedra_dot_v1_dot_federation__pb2.DescribeResponse.FromString,
+                _registered_method=True)
 
 
 class FederationServiceServicer:
@@ -89,6 +94,13 @@ class FederationServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Describe(self, request, context):
+        """Tells a site what it needs to check its own set-up. It changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FederationServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -111,6 +123,11 @@ def add_FederationServiceServicer_to_server(servicer, server):
                     servicer.FetchRelease,
                     request_deserializer=fedra_dot_v1_dot_federation__pb2.FetchReleaseRequest.FromString,
                     response_serializer=fedra_dot_v1_dot_federation__pb2.FetchReleaseResponse.SerializeToString,
+            ),
+            'Describe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Describe,
+                    request_deserializer=fedra_dot_v1_dot_federation__pb2.DescribeRequest.FromString,
+                    response_serializer=fedra_dot_v1_dot_federation__pb2.DescribeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -222,6 +239,33 @@ class FederationService:
             '/fedra.v1.FederationService/FetchRelease',
             fedra_dot_v1_dot_federation__pb2.FetchReleaseRequest.SerializeToString,
             fedra_dot_v1_dot_federation__pb2.FetchReleaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Describe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedra.v1.FederationService/Describe',
+            fedra_dot_v1_dot_federation__pb2.DescribeRequest.SerializeToString,
+            fedra_dot_v1_dot_federation__pb2.DescribeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -24,6 +24,8 @@ class FederationServiceStub:
     """Answers a task, with one blob, the trained weights, if the task trains. Repeats are harmless."""
     FetchRelease: _grpc.UnaryStreamMultiCallable[_federation_pb2.FetchReleaseRequest, _federation_pb2.FetchReleaseResponse]
     """Sends one blob: a released model file."""
+    Describe: _grpc.UnaryUnaryMultiCallable[_federation_pb2.DescribeRequest, _federation_pb2.DescribeResponse]
+    """Tells a site what it needs to check its own set-up. It changes nothing."""
 
 class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
     """The aggregator as sites see it. A site is known by its certificate, so no request names one."""
@@ -59,5 +61,13 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_federation_pb2.FetchReleaseResponse]:
         """Sends one blob: a released model file."""
+
+    @_abc_1.abstractmethod
+    def Describe(
+        self,
+        request: _federation_pb2.DescribeRequest,
+        context: _grpc.ServicerContext,
+    ) -> _federation_pb2.DescribeResponse:
+        """Tells a site what it needs to check its own set-up. It changes nothing."""
 
 def add_FederationServiceServicer_to_server(servicer: FederationServiceServicer, server: _grpc.Server) -> None: ...

@@ -1,0 +1,73 @@
+"""Models, weights and files in chunks, each with a cap and a digest."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, Protocol, TypeVar
+
+from fedra.errors import LimitError, RefusedError
+from fedra.v1.common_pb2 import Chunk
+
+CHUNK_BYTES = 1 << 20
+
+
+class _HasChunk(Protocol):
+    @property
+    def chunk(self) -> Chunk: ...
+
+
+Message = TypeVar("Message", bound=_HasChunk)
+
+
+class Blob:
+    """Content that is hashed once, however often it is sent."""
+
+    def __init__(self, content: bytes, sha256: bytes | None = None) -> None:
+        self.content = content
+        self.sha256 = sha256 or hashlib.sha256(content).digest()
+
+    def chunks(self) -> Iterator[dict[str, Any]]:
+        yield {"data": self.content[:CHUNK_BYTES], "size": len(self.content), "sha256": self.sha256}
+        for start in range(CHUNK_BYTES, len(self.content), CHUNK_BYTES):
+            yield {"data": self.content[start : start + CHUNK_BYTES]}
+
+
+def stream(message: Callable[..., Message], blobs: Iterable[bytes | Blob], **head: Any) -> Iterator[Message]:
+    """The messages of a call. The first has the fields of `head`."""
+    chunks = (chunk for blob in blobs for chunk in (blob if isinstance(blob, Blob) else Blob(blob)).chunks())
+    yield message(chunk=next(chunks, None), **head)
+    for chunk in chunks:
+        yield message(chunk=chunk)
+
+
+class Reader(Generic[Message]):
+    """Takes apart what `stream` made."""
+
+    def __init__(self, messages: Iterator[Message]) -> None:
+        self._messages = messages
+        self.head = self._next()
+        self._pending: Message | None = self.head
+
+    def blob(self, limit: int) -> bytes:
+        """The next blob. One that is too large is refused before it is received."""
+        first, self._pending = (self._pending or self._next()).chunk, None
+        if first.size > limit:
+            raise LimitError(f"{first.size:,} bytes are over the limit of {limit:,}")
+        parts = [first.data]
+        missing = first.size - len(parts[0])
+        while missing > 0 and len(parts[-1]) >= CHUNK_BYTES // 64:  # a stream of crumbs is not waited for
+            parts.append(self._next().chunk.data)
+            missing -= len(parts[-1])
+        content = b"".join(parts)
+        if missing or hashlib.sha256(content).digest() != first.sha256:
+            raise RefusedError("the content does not match its announced size and digest")
+        return content
+
+    def finish(self) -> None:
+        """Wait for the end of the stream, so that the sender sees its call succeed."""
+        if next(self._messages, None) is not None:
+            raise RefusedError("the stream has more than it announced")
+
+    def _next(self) -> Message:
+        if (message := next(self._messages, None)) is None:
+            raise RefusedError("the stream ended early")
+        return message

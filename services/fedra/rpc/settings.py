@@ -1,0 +1,125 @@
+"""Settings from a home folder's fedra.toml and from the environment, which wins."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import SettingsError as UnreadableVariable
+
+from fedra.errors import SettingsError, explain
+from fedra.files import write_atomically
+
+SETTINGS_FILE = "fedra.toml"
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and host.isascii() and "/" not in host and port.isdecimal() and int(port) < 1 << 16):
+        raise ValueError("must be HOST:PORT")
+    return host, int(port)
+
+
+def _checked(address: str) -> str:
+    split_address(address)
+    return address
+
+
+Address = Annotated[str, AfterValidator(_checked)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="FEDRA_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
+    )
+
+    home: Path
+    keys: Path = Path()
+    """The folder with the keys that this party was given. It may be read-only."""
+
+    @classmethod
+    def load(cls, home: Path, **chosen: Any) -> Self:
+        """`chosen` takes the place of what the file says."""
+        path = home / SETTINGS_FILE
+        values: dict[str, Any] = _read(path) | chosen | {"home": home}
+        try:
+            return cls(**values)
+        except UnreadableVariable as error:
+            raise SettingsError(f"a FEDRA_ variable for a list or a table must hold JSON: {error}") from error
+        except ValidationError as error:
+            raise SettingsError(
+                f"invalid setting in {path} or a FEDRA_ variable: {explain(error)}"
+            ) from error
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[Any, ...]:
+        def environment() -> dict[str, Any]:
+            return {name: value for name, value in env_settings().items() if name != "home"}
+
+        return environment, init_settings
+
+    @model_validator(mode="after")
+    def _paths_start_at_home(self) -> Self:
+        self.home = self.home.absolute()
+        for name, value in self:
+            if isinstance(value, Path):
+                setattr(self, name, self.home / value.expanduser())
+        return self
+
+
+class AnySettings(Settings):
+    """Where a party's keys are, whichever party it is."""
+
+    model_config = SettingsConfigDict(extra="ignore")
+
+
+class ServiceSettings(Settings):
+    listen: Address
+    http: Address
+    """For /metrics, /healthz and /readyz."""
+    log_format: Literal["json", "text"] = "json"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    calls_per_second: float = Field(default=2000, ge=1)
+    open_calls: int = Field(default=32, ge=1)
+
+
+def write_settings(home: Path, values: Mapping[str, Any]) -> None:
+    """Write fedra.toml. It is owner-only, since a proxy's URL may hold a password."""
+    write_atomically(home / SETTINGS_FILE, "".join(_lines(values)).encode(), secret=True)
+
+
+def amend_settings(home: Path, values: Mapping[str, Any]) -> None:
+    """Set some values in fedra.toml. The file is rewritten only if they are not there yet."""
+    if (written := _read(home / SETTINGS_FILE)) != (amended := written | dict(values)):
+        write_settings(home, amended)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        written = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise SettingsError(f"{path} is not TOML in UTF-8: {error}") from error
+    return {name.lower(): value for name, value in written.items()}
+
+
+def _lines(values: Mapping[str, Any], prefix: str = "") -> list[str]:
+    lines = []
+    for name, value in values.items():
+        key = prefix + (
+            name if name.isascii() and name.isidentifier() else json.dumps(name, ensure_ascii=False)
+        )
+        if isinstance(value, Mapping):
+            lines += _lines(value, f"{key}.")
+        elif value is not None:
+            lines.append(f"{key} = {json.dumps(value, ensure_ascii=False)}\n")
+    return lines
