@@ -1,0 +1,79 @@
+"""The defense service."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import grpc
+
+from fedra.defense import gate, reference
+from fedra.defense.catalogue import defense_named
+from fedra.defense.planning import first_model
+from fedra.defense.rule import Inspection
+from fedra.defense.settings import DefenseSettings
+from fedra.features.samples import Samples
+from fedra.learning import model_file
+from fedra.learning.model_file import MAX_MODEL_BYTES
+from fedra.learning.rounds import Update
+from fedra.rpc.blobs import Reader, stream
+from fedra.rpc.messages import dump_state, load_state, parse_plan, verdict_message, weights_limit
+from fedra.rpc.runs import RunSettings
+from fedra.rpc.service import Service
+from fedra.trust.identity import Role
+from fedra.v1 import defense_pb2 as pb
+from fedra.v1.common_pb2 import Judgement
+from fedra.v1.defense_pb2_grpc import DefenseServiceServicer
+
+
+class Defense(Service):
+    settings: DefenseSettings
+
+    def start(self) -> None:
+        settings, samples = self.settings, None
+        credentials = self.hold_issued(Role.DEFENSE, settings.issuer, Role.AGGREGATOR)
+        if defense_named(settings.rule).needs_reference or settings.reference.exists():
+            samples = reference.load(settings.reference, allow_synthetic=settings.testbed)
+        self.listen(credentials, [_Calls(settings, samples)])
+
+
+class _Calls(DefenseServiceServicer):
+    def __init__(self, settings: DefenseSettings, samples: Samples | None) -> None:
+        self._settings, self._reference = settings, samples
+
+    def Prepare(
+        self, request_iterator: Iterator[pb.PrepareRequest], context: grpc.ServicerContext
+    ) -> Iterator[pb.PrepareResponse]:
+        request = Reader(request_iterator)
+        run, parent = RunSettings.parse(request.head.settings_json), request.blob(MAX_MODEL_BYTES)
+        model = first_model(run, self._reference, model_file.parse(parent).model if parent else None)
+        plan, rule = model.plan, self._settings.rule
+        samples = self._reference and self._reference.select(plan.fields)
+        start = defense_named(rule).warm_up(plan, samples, model.weights, run.seed)
+        blobs = plan.network.dump(start.weights), dump_state(start.defense)
+        return stream(pb.PrepareResponse, blobs, plan_json=plan.model_dump_json(), defense=rule)
+
+    def Inspect(
+        self, request_iterator: Iterator[pb.InspectRequest], context: grpc.ServicerContext
+    ) -> Iterator[pb.InspectResponse]:
+        request = Reader(request_iterator)
+        head, plan = request.head, parse_plan(request.head.plan_json)
+        network, limit = plan.network, weights_limit(plan.network)
+        weights, state = network.load(request.blob(limit)), load_state(request.blob(MAX_MODEL_BYTES))
+        updates = [Update(c.site, network.load(request.blob(limit)), c.samples) for c in head.claims]
+        samples = self._reference and self._reference.select(plan.fields)
+        inspection = Inspection(plan, samples, head.round, head.seed, weights, updates, state)
+        decision = defense_named(head.defense).inspect(inspection)
+        aggregate = b"" if decision.aggregate is None else network.dump(decision.aggregate)
+        verdicts = map(verdict_message, decision.verdicts)
+        return stream(pb.InspectResponse, (dump_state(decision.state), aggregate), verdicts=verdicts)
+
+    def Gate(
+        self, request_iterator: Iterator[pb.GateRequest], context: grpc.ServicerContext
+    ) -> pb.GateResponse:
+        request = Reader(request_iterator)
+        model = model_file.parse(request.blob(MAX_MODEL_BYTES)).model
+        if self._reference is None:
+            reason = "not measured, since there is no reference set: judge the model before you approve it"
+            return pb.GateResponse(judgement=Judgement(passed=True, reasons=[reason]))
+        earlier = [dict(judgement.figures) for judgement in request.head.earlier]
+        judgement = gate.judge(model, self._reference, earlier, self._settings.gate)
+        return pb.GateResponse(judgement=Judgement(**asdict(judgement)))
