@@ -1,0 +1,203 @@
+"""Drives the running run, one committed round after another."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from fedra.aggregator.board import Board
+from fedra.aggregator.defense_client import DefenseClient
+from fedra.aggregator.releases import Releases
+from fedra.aggregator.round import Answer, Round
+from fedra.aggregator.runs import Run, RunEndedError, Runs, RunState, SavedCheckpoint
+from fedra.aggregator.telemetry import Telemetry
+from fedra.database import Database
+from fedra.errors import FedraError, RefusedError, StoreError, TrustError, UnavailableError
+from fedra.learning import model_file
+from fedra.learning.reports import Report
+from fedra.learning.rounds import Checkpoint, Decision, RoundRecord, Verdict, advance, believed, conclude
+from fedra.rpc.blobs import Blob
+from fedra.rpc.link import backoff
+from fedra.rpc.messages import dump_state, load_state
+from fedra.rpc.runs import RunSettings
+
+Result = TypeVar("Result")
+
+log = logging.getLogger(__name__)
+
+
+class Coordinator:
+    """All that it needs to go on is in the database, so a restart simply opens the next round again."""
+
+    def __init__(
+        self,
+        database: Database,
+        releases: Releases,
+        board: Board,
+        defense: DefenseClient,
+        telemetry: Telemetry,
+        stopping: threading.Event,
+        federation: str,
+        auto_release: bool,
+    ) -> None:
+        self.runs = Runs(database)
+        self.waiting_for = ""
+        self.changed = threading.Condition()
+        """Notified whenever a run looks different to its operator."""
+        self._database, self._releases, self._board, self._defense = database, releases, board, defense
+        self._telemetry, self._stopping = telemetry, stopping
+        self._federation, self._auto_release = federation, auto_release
+
+    def start(self, settings: RunSettings, by: str) -> int:
+        self.runs.refuse_second()
+        if not settings.quorum:
+            sites = len(self._board.available(run_id=0))
+            quorum = max(2, math.ceil(2 / 3 * min(sites, settings.sites_per_round or sites)))
+            settings = settings.model_copy(update={"quorum": min(quorum, settings.sites_per_round or quorum)})
+        parent = self._releases.released_file(settings.start_from) if settings.start_from else b""
+        run_id = self.runs.start(settings, *self._defense.prepare(settings, parent), by)
+        log.info("run %d started: %d rounds, quorum %d", run_id, settings.rounds, settings.quorum)
+        self.notify()
+        return run_id
+
+    def stop(self, by: str) -> int:
+        with self._database.transaction():
+            if (run := self.runs.running()) is None:
+                raise RefusedError("no run is running")
+            self.runs.end(run, RunState.STOPPED, by=by)
+        self._board.end_run(run.id)
+        self.notify()
+        return run.id
+
+    def announce(self) -> None:
+        """Tell the sites which release is current."""
+        notice = self._releases.notice()
+        self._board.announce(notice)
+        self._telemetry.version.set(notice.version if notice else 0)
+
+    def notify(self) -> None:
+        with self.changed:
+            self.changed.notify_all()
+
+    def drive(self) -> None:
+        """Work on whichever run is running, until the service stops."""
+        while not self._stopping.is_set():
+            with self.changed:
+                self.changed.wait_for(lambda: self._stopping.is_set() or self.runs.running())
+            if not self._stopping.is_set() and (run := self.runs.running()):
+                self._telemetry.running.set(1)
+                self._telemetry.progress.set_to_current_time()
+                self._telemetry.round.set(run.committed)
+                try:
+                    self._complete(run)
+                except RunEndedError:
+                    log.info("left run %d", run.id)
+                self._telemetry.running.set(0)
+                self._wait_for("")
+                self.notify()
+
+    def _complete(self, run: Run) -> None:
+        try:
+            saved = self._patiently(run, lambda: self.runs.checkpoint(run))
+            while run.committed < run.settings.rounds:
+                saved = self._train(run, saved)
+                run = replace(run, committed=run.committed + 1)
+                self.notify()
+            self._finish(run, saved)
+        except FedraError as error:
+            log.error("run %d failed: %s", run.id, error)
+            reason = str(error)
+            self._patiently(run, lambda: self.runs.end(run, RunState.FAILED, reason))
+
+    def _train(self, run: Run, saved: SavedCheckpoint) -> SavedCheckpoint:
+        """One round: collect, have the defence judge, average, commit."""
+        started, plan, current = time.monotonic(), run.plan, Round(run, Blob(saved.weights))
+        answers = self._board.collect(current, self._wait_for)
+        updates = [answer.update for answer in answers.values() if answer.update]
+        start = Checkpoint(
+            plan.network.load(saved.weights), load_state(saved.defense), load_state(saved.optimiser)
+        )
+        decision = Decision([], start.defense)
+        if updates:
+            decision = self._patiently(
+                run, lambda: self._defense.inspect(run, current.weights, saved.defense, updates)
+            )
+        result = advance(plan, start, updates, decision)
+        faulty = [
+            Verdict(site, False, 0, {}, (answer.fault,)) for site, answer in answers.items() if answer.fault
+        ]
+        verdicts = sorted([*decision.verdicts, *faulty], key=lambda verdict: verdict.site)
+        figures = conclude(plan, start.weights, believed(_reports(answers), verdicts)).metrics
+        record = RoundRecord(current.number, verdicts, figures)
+        saved = SavedCheckpoint(
+            plan.network.dump(result.weights), dump_state(result.defense), dump_state(result.optimiser)
+        )
+        self._patiently(run, lambda: self.runs.commit(run, record, saved))
+        self._telemetry.committed(run, record, time.monotonic() - started)
+        return saved
+
+    def _finish(self, run: Run, saved: SavedCheckpoint) -> None:
+        """Have the sites score the last weights, set the threshold, and put the model to the gate."""
+        answers = self._board.collect(Round(run, Blob(saved.weights)), self._wait_for)
+        reports = believed(_reports(answers), self.runs.verdicts(run.id, run.committed))
+        lineage: dict[str, str | int] = {
+            "federation": self._federation,
+            "run": run.id,
+            "rounds": run.committed,
+        }
+        lineage |= {"defense": run.defense, "parent": run.settings.start_from or 0}
+        model = replace(conclude(run.plan, run.plan.network.load(saved.weights), reports), lineage=lineage)
+        earlier = self._releases.earlier_judgements()
+        gate = self._patiently(run, lambda: self._defense.gate(model_file.dump(model), earlier))
+
+        def register() -> int:
+            with self._database.transaction():
+                self.runs.end(run, RunState.FINISHED)
+                version = self._releases.add(run.id, model, gate)
+                if gate.passed and self._auto_release:
+                    self._releases.approve(version, by="auto_release")
+            return version
+
+        version = self._patiently(run, register)
+        self.announce()
+        if not gate.passed:
+            log.warning(
+                "run %d finished, but model %d failed the gate: %s", run.id, version, "; ".join(gate.reasons)
+            )
+        else:
+            fate = "is released" if self._auto_release else f"awaits `fedra models approve {version}`"
+            log.info("run %d finished: model %d passed the gate and %s", run.id, version, fate)
+
+    def _patiently(self, run: Run, step: Callable[[], Result]) -> Result:
+        """Repeat a step for as long as the defense service or the disk fails it and the run is wanted."""
+        for pause in backoff(longest=2):
+            try:
+                result = step()
+            except (UnavailableError, TrustError, StoreError) as error:
+                culprit = "the disk" if isinstance(error, StoreError) else "the defense service"
+                self._wait_for(f"waiting for {culprit}: {error}")
+            else:
+                self._wait_for("")
+                return result
+            if self._stopping.wait(pause) or self._ended(run):
+                break
+        raise RunEndedError
+
+    def _ended(self, run: Run) -> bool:
+        latest = self.runs.running()
+        return latest is None or latest.id != run.id
+
+    def _wait_for(self, reason: str) -> None:
+        if reason != self.waiting_for:
+            self.waiting_for = reason
+            self._telemetry.waiting.set(bool(reason))
+            if reason:
+                log.info("%s", reason)
+            self.notify()
+
+
+def _reports(answers: Mapping[str, Answer]) -> dict[str, Report]:
+    return {site: answer.report for site, answer in answers.items() if answer.report}

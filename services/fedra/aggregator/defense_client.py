@@ -1,0 +1,52 @@
+"""The aggregator's calls to the defense service."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+from fedra.aggregator.runs import Run, SavedCheckpoint
+from fedra.learning.model_file import MAX_MODEL_BYTES
+from fedra.learning.rounds import Decision, Update
+from fedra.rpc.blobs import Blob, Reader, stream
+from fedra.rpc.link import TRANSFER_SECONDS, Link
+from fedra.rpc.messages import dump_state, load_state, verdict_from
+from fedra.rpc.runs import RunSettings
+from fedra.v1 import defense_pb2 as pb
+from fedra.v1.common_pb2 import Judgement
+from fedra.v1.defense_pb2_grpc import DefenseServiceStub
+
+
+class DefenseClient:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def prepare(self, settings: RunSettings, parent: bytes) -> tuple[str, str, SavedCheckpoint]:
+        """A run's plan as JSON, its defence and its first checkpoint."""
+        request = stream(pb.PrepareRequest, [parent], settings_json=settings.model_dump_json())
+        with self._link.calling(DefenseServiceStub) as defense:
+            response = Reader(defense.Prepare(request, timeout=TRANSFER_SECONDS))
+            weights, state = response.blob(MAX_MODEL_BYTES), response.blob(MAX_MODEL_BYTES)
+            response.finish()
+        return response.head.plan_json, response.head.defense, SavedCheckpoint(weights, state, dump_state({}))
+
+    def inspect(self, run: Run, weights: Blob, state: bytes, updates: Sequence[Update]) -> Decision:
+        network = run.plan.network
+        request = stream(
+            pb.InspectRequest,
+            chain[bytes | Blob]((weights, state), (network.dump(update.weights) for update in updates)),
+            plan_json=run.plan_json,
+            defense=run.defense,
+            round=run.committed + 1,
+            seed=run.settings.seed,
+            claims=[{"site": update.site, "samples": update.samples} for update in updates],
+        )
+        with self._link.calling(DefenseServiceStub) as defense:
+            response = Reader(defense.Inspect(request, timeout=TRANSFER_SECONDS))
+            new_state, aggregate = response.blob(MAX_MODEL_BYTES), response.blob(MAX_MODEL_BYTES)
+            response.finish()
+        verdicts = [verdict_from(verdict) for verdict in response.head.verdicts]
+        return Decision(verdicts, load_state(new_state), network.load(aggregate) if aggregate else None)
+
+    def gate(self, model: bytes, earlier: Sequence[Judgement]) -> Judgement:
+        with self._link.calling(DefenseServiceStub) as defense:
+            request = stream(pb.GateRequest, [model], earlier=earlier)
+            return defense.Gate(request, timeout=TRANSFER_SECONDS).judgement

@@ -1,0 +1,110 @@
+"""The model registry: finished models, their release and their rollback."""
+
+import json
+import time
+from dataclasses import replace
+from enum import StrEnum
+from functools import partial
+
+from google.protobuf import json_format
+
+from fedra.aggregator import audit
+from fedra.database import Database
+from fedra.errors import RefusedError
+from fedra.learning import model_file
+from fedra.learning.model import Model
+from fedra.trust import signing
+from fedra.trust.keys import KeyPair
+from fedra.v1 import operator_pb2
+from fedra.v1.common_pb2 import Judgement
+from fedra.v1.federation_pb2 import ReleaseNotice
+
+
+class Status(StrEnum):
+    FAILED_GATE = "failed-gate"
+    CANDIDATE = "candidate"
+    RELEASED = "released"
+    CURRENT = "current"
+    """The release that the latest notice names. It is stored as released."""
+
+
+class Releases:
+    def __init__(self, database: Database, signer: KeyPair) -> None:
+        self._database, self._sign = database, partial(signing.sign, signer)
+
+    def add(self, run_id: int, model: Model, gate: Judgement) -> int:
+        """Register a run's model under the next version."""
+        status = Status.CANDIDATE if gate.passed else Status.FAILED_GATE
+        with self._database.transaction():
+            version: int = self._database.value("SELECT coalesce(max(version), 0) + 1 FROM models")
+            self._database.run(
+                "INSERT INTO models VALUES (?, ?, ?, ?, ?, ?)",
+                *(version, run_id, status, json.dumps(dict(model.metrics)), json_format.MessageToJson(gate)),
+                model_file.dump(replace(model, version=version)),
+            )
+            audit.record(self._database, f"model-{status}", version=version, reasons=list(gate.reasons))
+        return version
+
+    def approve(self, version: int, by: str) -> None:
+        with self._database.transaction():
+            if (status := self._status(version)) != Status.CANDIDATE:
+                raise RefusedError(f"model {version} is {status}: only a candidate can be approved")
+            if self._database.value("SELECT 1 FROM notices WHERE version > ?", version):
+                raise RefusedError(f"model {version} is older than a release, and was not judged against it")
+            signed = model_file.dump(model_file.parse(self.file(version)).model, self._sign)
+            self._database.run(
+                "UPDATE models SET status = ?, file = ? WHERE version = ?", Status.RELEASED, signed, version
+            )
+            self._announce(version, "model-released", by)
+
+    def roll_back(self, version: int, by: str) -> None:
+        with self._database.transaction():
+            self._announce(version, "model-rolled-back", by)
+
+    def notice(self) -> ReleaseNotice | None:
+        rows = self._database.run("SELECT * FROM notices ORDER BY sequence DESC LIMIT 1")
+        return ReleaseNotice(**rows[0]) if rows else None
+
+    def file(self, version: int) -> bytes:
+        self._status(version)
+        content: bytes = self._database.value("SELECT file FROM models WHERE version = ?", version)
+        return content
+
+    def released_file(self, version: int) -> bytes:
+        if self._status(version) != Status.RELEASED:
+            raise RefusedError(f"model {version} was never released")
+        return self.file(version)
+
+    def version_of(self, run_id: int) -> int:
+        return self._database.value("SELECT version FROM models WHERE run = ?", run_id) or 0
+
+    def models(self) -> list[operator_pb2.Model]:
+        notice = self.notice()
+        rows = self._database.run("SELECT version, run, status, figures, gate FROM models ORDER BY version")
+        return [
+            operator_pb2.Model(
+                version=version,
+                run=run,
+                status=Status.CURRENT if notice and notice.version == version else status,
+                figures=json.loads(figures),
+                gate=json_format.Parse(gate, Judgement()),
+            )
+            for version, run, status, figures, gate in rows
+        ]
+
+    def earlier_judgements(self) -> list[Judgement]:
+        return [model.gate for model in self.models() if model.status in (Status.RELEASED, Status.CURRENT)]
+
+    def _status(self, version: int) -> str:
+        status: str | None = self._database.value("SELECT status FROM models WHERE version = ?", version)
+        if status is None:
+            raise RefusedError(f"there is no model {version}")
+        return status
+
+    def _announce(self, version: int, event: str, by: str) -> None:
+        digest, last = model_file.parse(self.released_file(version)).digest, self.notice()
+        # Drawn from the clock, the sequence keeps growing after a restore from an older backup.
+        sequence = max(time.time_ns() // 1_000_000, last.sequence + 1 if last else 0)
+        signature = self._sign(signing.notice(sequence, version, digest))
+        self._database.run("INSERT INTO notices VALUES (?, ?, ?, ?)", sequence, version, digest, signature)
+        audit.record(self._database, event, version=version, digest=digest.hex(), by=by)
