@@ -1,0 +1,184 @@
+"""Finding what is wrong with a site's set-up. A check returns what it saw, or raises what is wrong."""
+
+import http.client
+import socket
+import ssl
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from urllib.parse import unquote, urlsplit
+
+from fedra.errors import DataError, FedraError, TrustError, UnavailableError
+from fedra.features.fields import SCHEMA_VERSION
+from fedra.features.labels import UNMAPPED_TARGET
+from fedra.rpc.extraction import RemoteExtractor
+from fedra.rpc.issuer import self_issued
+from fedra.rpc.link import Link
+from fedra.rpc.messages import parse_plan
+from fedra.rpc.settings import split_address
+from fedra.site import joining, outbox
+from fedra.site.consent import Consent
+from fedra.site.settings import SiteSettings
+from fedra.site.store import SampleStore
+from fedra.site.vault import Vault
+from fedra.trust.authority import Authority, lifetime
+from fedra.trust.credentials import IDENTITY_FILE
+from fedra.trust.identity import Role, server_name
+from fedra.v1.federation_pb2 import DescribeRequest, DescribeResponse
+from fedra.v1.federation_pb2_grpc import FederationServiceStub
+
+_SECONDS = 10
+_CLOCK_TOLERANCE = timedelta(minutes=1)
+# OpenSSL's X509_V_ERR_ codes.
+_OUT_OF_DATE = {9, 10}
+_WRONG_NAME = {62, 64}
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    ok: bool
+    detail: str
+
+
+def examine(settings: SiteSettings) -> Iterator[Finding]:
+    """Each chain of checks stops at its first failure, since the rest would only repeat it."""
+    with closing(Vault(settings.home, settings.store_key_path)) as vault:
+        doctor = _Doctor(settings, SampleStore(vault))
+        outbound = (
+            doctor.certificate,
+            doctor.reachability,
+            doctor.tls,
+            doctor.membership,
+            doctor.clock,
+            doctor.run,
+        )
+        chains: list[tuple[Callable[[], str], ...]] = [outbound, (doctor.extractor,), (doctor.data,)]
+        for chain in chains:
+            for check in chain:
+                try:
+                    yield Finding(check.__name__, True, check())
+                except (FedraError, OSError) as error:
+                    yield Finding(check.__name__, False, str(error))
+                    break
+
+
+class _Doctor:
+    def __init__(self, settings: SiteSettings, store: SampleStore) -> None:
+        self._settings, self._store = settings, store
+
+    @cached_property
+    def _link(self) -> Link:
+        return joining.uplink(self._settings)
+
+    @cached_property
+    def _description(self) -> DescribeResponse:
+        outbox.note(self._store.vault, "Describe")
+        with closing(self._link), self._link.calling(FederationServiceStub) as aggregator:
+            return aggregator.Describe(DescribeRequest(), timeout=_SECONDS)
+
+    def certificate(self) -> str:
+        if not (self._settings.membership / IDENTITY_FILE).exists():
+            raise TrustError("the site has not joined: run `fedra join`")
+        certificate, now = self._link.credentials.pair().certificate, datetime.now(UTC)
+        expiry = certificate.not_valid_after_utc
+        if now < certificate.not_valid_before_utc:
+            raise TrustError(f"the certificate is not valid yet: this machine's clock, {now}, is behind")
+        if now > expiry:
+            raise TrustError(f"the certificate expired at {expiry}: join again with a new invitation")
+        if expiry - now < lifetime(certificate) / 4:
+            raise TrustError(
+                f"the certificate expires at {expiry} and is overdue for renewal: start the site"
+            )
+        return f"valid until {expiry}"
+
+    def reachability(self) -> str:
+        self._connect().close()
+        return f"{self._link.address} answers{' through the proxy' if self._settings.proxy else ''}"
+
+    def tls(self) -> str:
+        """gRPC hides why a handshake failed, so this makes one of its own."""
+        host = split_address(self._link.address)[0].strip("[]")
+        context = ssl.create_default_context(cadata=self._link.credentials.root.decode())
+        context.load_cert_chain(self._settings.membership / IDENTITY_FILE)
+        context.set_alpn_protocols(["h2"])
+        try:
+            context.wrap_socket(self._connect(), server_hostname=host).close()
+        except ssl.SSLCertVerificationError as error:
+            if error.verify_code in _WRONG_NAME:
+                cause = f"is not for the name {host}: the operator must add it to other_names"
+            elif error.verify_code in _OUT_OF_DATE:
+                cause = "is not valid at this machine's time: check the clock"
+            else:
+                cause = "is from another authority: a proxy or firewall intercepts TLS, and must exempt this address"
+            raise TrustError(f"the certificate at {self._link.address} {cause}") from error
+        except OSError as error:
+            raise TrustError(f"what answers at {self._link.address} does not speak TLS: {error}") from error
+        return "the aggregator's certificate is from the pinned authority"
+
+    def membership(self) -> str:
+        if self._description.suspended:
+            raise TrustError("the operator has suspended the site: it gets releases, but does not train")
+        return f"{self._link.credentials.identity} is active"
+
+    def clock(self) -> str:
+        offset = datetime.now(UTC) - datetime.fromtimestamp(self._description.unix_time, UTC)
+        remark = f"this machine's clock is {offset.total_seconds():+.0f} s from the aggregator's"
+        if abs(offset) > _CLOCK_TOLERANCE:
+            raise TrustError(f"{remark}: set it right")
+        return remark
+
+    def run(self) -> str:
+        if (theirs := self._description.schema_version) != SCHEMA_VERSION:
+            raise DataError(
+                f"the aggregator has field schema {theirs} and the site {SCHEMA_VERSION}: upgrade"
+            )
+        if self._settings.scan_only or not self._description.plan_json:
+            return "there is no run for the site to train in"
+        plan, consent = parse_plan(self._description.plan_json), Consent(self._settings.limits)
+        consent.check_plan(plan)
+        labels = self._store.samples(plan.fields).labels
+        unmapped = plan.classes.targets(labels) == UNMAPPED_TARGET
+        consent.check_work(plan, int((~unmapped).sum()))
+        if unmapped.any():
+            raise DataError(f"the latest run has no class for: {', '.join(sorted(set(labels[unmapped])))}")
+        return f"{len(labels)} samples fit the latest run's fields and classes"
+
+    def extractor(self) -> str:
+        settings = self._settings
+        credentials = self_issued(Authority.read(settings.keys), Role.SCANNER, settings.home / "doctor")
+        name = server_name(Role.EXTRACTOR, settings.extractor_name)
+        with closing(Link(settings.extractor, credentials, name)) as link:
+            list(RemoteExtractor(link).extract([b""]))
+        return f"{settings.extractor} answers"
+
+    def data(self) -> str:
+        if self._settings.scan_only:
+            return "the site only scans"
+        if self._store.is_empty():
+            places = ", ".join(self._settings.data)
+            raise DataError(f"the site has no samples: put labelled files in {places}, and start the site")
+        return "the store opens and has samples"
+
+    def _connect(self) -> socket.socket:
+        """A TCP connection to the aggregator, through the proxy if there is one."""
+        host, port = split_address(self._link.address)
+        if not self._settings.proxy:
+            try:
+                return socket.create_connection((host.strip("[]"), port), _SECONDS)
+            except OSError as error:
+                remedy = "check the address and the firewall, or set proxy"
+                raise UnavailableError(f"cannot reach {host}:{port} ({error}): {remedy}") from error
+        proxy = urlsplit(self._settings.proxy)
+        login = f"{unquote(proxy.username or '')}:{unquote(proxy.password or '')}".encode()
+        headers = {"Proxy-Authorization": f"Basic {b64encode(login).decode()}"} if proxy.username else {}
+        tunnel = http.client.HTTPConnection(proxy.hostname or "", proxy.port, timeout=_SECONDS)
+        tunnel.set_tunnel(host, port, headers)
+        try:
+            tunnel.connect()
+        except (OSError, http.client.HTTPException) as error:
+            raise UnavailableError(f"the proxy {proxy.hostname} refuses {host}:{port}: {error}") from error
+        return tunnel.sock

@@ -1,0 +1,88 @@
+"""The site service: its parts, put together."""
+
+import logging
+from contextlib import closing
+from functools import partial
+
+from prometheus_client import Gauge
+
+from fedra.database import sole_user
+from fedra.errors import DataError
+from fedra.learning.local import Worker, work
+from fedra.rpc.extraction import RemoteExtractor
+from fedra.rpc.issuer import Issuer, IssuerLink, hold_self_issued
+from fedra.rpc.service import Service
+from fedra.site import joining, outbox
+from fedra.site.intake import Intake
+from fedra.site.participant import Participant
+from fedra.site.settings import SiteSettings
+from fedra.site.shelf import Shelf
+from fedra.site.store import SampleStore
+from fedra.site.vault import Vault
+from fedra.trust.authority import Authority, due_for_renewal
+from fedra.trust.identity import Identity, Role
+from fedra.trust.invitation import Invitation
+from fedra.trust.revocation import Revocations
+
+log = logging.getLogger(__name__)
+
+
+class Site(Service):
+    settings: SiteSettings
+
+    def __init__(self, settings: SiteSettings, worker: Worker = work) -> None:
+        super().__init__(settings)
+        self._worker = worker
+        self._joined = False
+
+    def ready(self) -> bool:
+        return super().ready() and self._joined
+
+    def start(self) -> None:
+        settings, resources = self.settings, self.resources
+        invitation, authority = joining.waiting_invitation(settings), Authority.read(settings.keys)
+        resources.enter_context(sole_user(settings.home))
+        self.store = SampleStore(
+            resources.enter_context(closing(Vault(settings.home, settings.store_key_path)))
+        )
+        self.shelf = Shelf(settings, self.store)
+        version = Gauge("fedra_model_version", "The installed release, or 0.", registry=self.registry)
+        version.set_function(lambda: self.shelf.model.version if self.shelf.model else 0)
+
+        credentials = hold_self_issued(self, authority, Role.SCANNER, settings.other_names)
+        revocations = Revocations(settings.home)
+        identity = Identity(authority.federation, Role.EXTRACTOR, settings.extractor_name, authority.site)
+        link = resources.enter_context(
+            closing(IssuerLink(settings.extractor, credentials, identity, revocations))
+        )
+        self.extractor = RemoteExtractor(link)
+        self.listen(credentials, [Issuer(authority)], revocations.check)
+        self.spawn(partial(self._take_part, invitation))
+
+    def _take_part(self, invitation: Invitation | None) -> None:
+        """Join if need be, import the samples that are there, and only then take tasks."""
+        settings, vault = self.settings, self.store.vault
+        if invitation and not self.persist(
+            partial(joining.enrol, settings, invitation, vault), longest_pause=1
+        ):
+            return
+        link = self.resources.enter_context(closing(joining.uplink(settings)))
+
+        def renew() -> None:
+            if due_for_renewal(link.credentials.pair().certificate):
+                outbox.note(vault, "Renew", content="a signing request for a new key")
+                link.renew_if_due()
+
+        self.hold(link.credentials, Role.SITE, renew)
+        self._joined = True
+        intake = Intake(settings, self.store, self.extractor.extract)
+
+        def first_sweep() -> None:
+            try:
+                intake.sweep()
+            except DataError as error:
+                log.error("%s", error)
+
+        if self.persist(first_sweep):
+            self.repeat(settings.watch_seconds, intake.sweep)
+            self.repeat(0, Participant(settings, self.store, self.shelf, link, self._worker).step)
