@@ -1,0 +1,54 @@
+"""`fedra join`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedra.cli import homes, options
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Site")
+def join(
+    invitation_file: Annotated[
+        Path, typer.Argument(metavar="INVITATION", help="The file from the operator.")
+    ],
+    home: homes.SiteHome,
+    proxy: Annotated[
+        str | None, typer.Option(metavar="URL", help="An HTTP CONNECT proxy to go through.")
+    ] = None,
+    scan_only: Annotated[bool, typer.Option("--scan-only", help="Take releases, but never train.")] = False,
+    later: Annotated[
+        bool, typer.Option("--later", help="Only make the keys: the service joins at its start.")
+    ] = False,
+    json: options.Json = False,
+) -> None:
+    """Join a federation, or join it again. The site's keys are made here and stay here."""
+    from contextlib import closing
+
+    from fedra.files import write_atomically
+    from fedra.rpc.settings import SETTINGS_FILE, amend_settings, write_settings
+    from fedra.site import joining
+    from fedra.site.settings import INVITATION_FILE, SiteSettings
+    from fedra.site.vault import Vault
+    from fedra.trust.invitation import Invitation
+
+    invitation = Invitation.read(invitation_file)
+    chosen = {name: value for name, value in {"proxy": proxy, "scan_only": scan_only}.items() if value}
+    settings = SiteSettings.load(home, **chosen)
+    joining.prepare(settings, invitation, home / "extractor")
+    amend_settings(home, chosen)
+    if not (home / "extractor" / SETTINGS_FILE).exists():
+        write_settings(home / "extractor", {"issuer": settings.listen})
+    (home / "data" / "benign").mkdir(parents=True, exist_ok=True)
+    if later:
+        write_atomically(settings.keys / INVITATION_FILE, invitation.encode().encode(), secret=True)
+    else:
+        with closing(Vault(settings.home, settings.store_key_path)) as vault:
+            joining.enrol(settings, invitation, vault)
+    site = invitation.identity
+    outcome = f"{site.name} {'is ready to join' if later else 'has joined'} {site.federation}."
+    sentence = f"{outcome} Put labelled files in {home / 'data'}, one subfolder per label."
+    homes.done(json, sentence, site=site.name, federation=site.federation, joined=not later)
