@@ -5,10 +5,14 @@ import os
 import pty
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from fedra.learning import model_file
+from fedra.trust import signing
+from fedra.trust.authority import Authority
+from fedra.trust.keys import chain_pem
 from tests.scanning.specimens import known_file, mailed, trained_model, zipped
 
 FEDRA = [sys.executable, "-m", "fedra"]
@@ -139,6 +143,20 @@ def test_rows_get_the_verdicts_of_their_files(scan, tmp_path):
     rows, files = lines(scan("rows.csv", "--table", "--json")), lines(scan("clean.txt", "hit", "--json"))
     assert [(row["row"], row["verdict"]) for row in rows] == [(1, "benign"), (2, "ransomware")]
     assert [row["score"] for row in rows] == pytest.approx([file["score"] for file in files], rel=1e-4)
+
+
+def test_trust_accepts_only_the_signer_of_the_model(scan, tmp_path):
+    ours, theirs = (
+        Authority.create_root(name, "root").create_release_signer() for name in ("ours", "theirs")
+    )
+    (tmp_path / "ours.pem").write_bytes(chain_pem(ours.certificate))
+    for name, signer in {"ours.fedra": ours, "theirs.fedra": theirs}.items():
+        (tmp_path / name).write_bytes(model_file.dump(trained_model(), partial(signing.sign, signer)))
+    trusting = ("hit", "--json", "--trust", "ours.pem")
+    assert lines(scan(*trusting, "--model", "ours.fedra"))[0]["signer"] == "verified"
+    for refused in scan(*trusting, "--model", "theirs.fedra"), scan(*trusting):
+        assert (refused.returncode, refused.stdout) == (2, b"")
+        assert b"sign" in refused.stderr
 
 
 def test_a_scan_of_files_loads_no_heavy_library(scan):

@@ -70,6 +70,13 @@ def test_a_model_of_other_fields_refuses_files():
         scan(PROGRAM, dataclasses.replace(trained_model(), plan=other))
 
 
+def test_a_table_that_cannot_be_read_is_an_error(tmp_path):
+    (tmp_path / "other.csv").write_text("packets,bytes\n1,2\n")
+    for name in ("other.csv", "gone.csv"):
+        (verdict,) = Scanner(trained_model()).rows(tmp_path / name)
+        assert (verdict.verdict, verdict.row) == ("error", None)
+
+
 def test_changing_the_named_fields_moves_the_score_more_than_changing_others():
     """The change is not the one that explanations use: the fields get the values of a benign file."""
     model, random = trained_model(), np.random.default_rng(0)

@@ -28,6 +28,12 @@ _FLAGS = {
 }
 
 
+class _PE(pefile.PE):  # type: ignore[misc]
+    def close(self) -> None:
+        """Let go of the content. pefile's own way is a full garbage collection, after each failure too."""
+        self.__data__ = b""
+
+
 def parse_file(path: Path) -> Extraction:
     """Parse a file of any size: it is hashed in blocks, and only the pages with its headers are loaded."""
     try:
@@ -52,16 +58,15 @@ def _parse(content: bytes | mmap.mmap, sha256: str) -> Extraction:
     if content[:2] != PE_MAGIC:
         return Extraction(sha256, error=NOT_PE)
     try:
-        pe = pefile.PE(data=content, fast_load=True)
-        fields = _headers(pe) | _sections(pe)
-        imports = count_imports(pe, fields["IMPORT_VA"]) if fields["IMPORT_VA"] else []
+        with _PE(data=content, fast_load=True) as pe:
+            fields = _headers(pe) | _sections(pe)
+            imports = count_imports(pe, fields["IMPORT_VA"]) if fields["IMPORT_VA"] else []
     except pefile.PEFormatError as error:
         return Extraction(sha256, error=f"damaged PE file: {error.value}")
     except MemoryError:
         raise
     except Exception as error:  # pefile lets all kinds escape on files made to break it
         return Extraction(sha256, error=f"damaged PE file: the parser failed with {type(error).__name__}")
-    pe.__data__ = b""  # `pe` is part of a cycle, and would hold the content until the next collection
     flags = _flags(pe)
     if imports or "damaged-imports" not in flags:
         fields |= {"NumberOfDLLs": len(imports), "TotalDLLCalls": sum(imports)}

@@ -1,6 +1,5 @@
 """A process that parses files for a `Pool`, over the socket that is its standard input."""
 
-import gc
 import os
 import resource
 import select
@@ -21,7 +20,6 @@ def main(memory_mb: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (memory_mb << 20, memory_mb << 20))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would put the sample on a disk
     _spare_pefile_its_booleans()
-    gc.freeze()  # pefile collects garbage after each failed parse
     with open(0, "wb", closefd=False) as replies:
         try:
             while (item := wire.read_request(sys.stdin.buffer)) is not None:

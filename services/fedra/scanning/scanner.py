@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from fedra.errors import ModelError
+from fedra.errors import DataError, ModelError
 from fedra.features.fields import PE_FIELDS
 from fedra.features.samples import Values, matrix
 from fedra.learning.model import Model
 from fedra.scanning.explaining import explain
 from fedra.scanning.items import Parsed, Place, Unanalysed
 from fedra.scanning.verdicts import Verdict
+from fedra.text import printable
 
 _BATCH_ITEMS = 256
 _BATCH_SECONDS = 0.1
@@ -51,14 +52,17 @@ class Scanner:
                 yield self._verdict(path=str(item.place), container=container, **finding)
 
     def rows(self, table: Path) -> Iterator[Verdict]:
-        """One verdict per row, in order."""
+        """One verdict per row, in order. A table that cannot be read to its end gets an error of its own."""
         from fedra.features.tables import read_rows  # slow to load, and scans of files do without it
 
         name = str(Place(str(table)))
         blocks = read_rows(table, self._model.plan.fields)
         findings = (finding for block in blocks for finding in self._findings(block))
-        for number, finding in enumerate(findings, start=1):
-            yield self._verdict(path=name, row=number, **finding)
+        try:
+            for number, finding in enumerate(findings, start=1):
+                yield self._verdict(path=name, row=number, **finding)
+        except (DataError, OSError) as error:
+            yield self._verdict(path=name, verdict="error", reason=printable(error))
 
     def _findings(self, values: Values) -> Iterator[dict[str, Any]]:
         """The parts of each row's verdict that come from the model."""

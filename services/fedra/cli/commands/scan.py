@@ -39,7 +39,7 @@ def scan(
     ] = False,
     explain: Annotated[bool, typer.Option("--explain", help="Name the fields that weighed most.")] = False,
     trust: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The public key that must have signed the model.")
+        Path | None, typer.Option(metavar="FILE", help="The federation's release.pem: verify the signer.")
     ] = None,
     json: Json = False,
 ) -> None:
