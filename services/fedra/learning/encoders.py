@@ -3,12 +3,12 @@
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedra.features.samples import Values, mix
-
-Inputs = NDArray[np.float32]
+from fedra.features.samples import Values
+from fedra.learning.hashing import Inputs as Inputs
+from fedra.learning.headers import Headers
+from fedra.learning.measures import Measures
 
 
 class Scaled(BaseModel):
@@ -41,28 +41,4 @@ class Scaled(BaseModel):
         return inputs
 
 
-class Tokens(BaseModel):
-    """Log-scaled values beside hashed bins of them. It needs no statistics from any site."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    kind: Literal["tokens"] = "tokens"
-    fields: int
-    buckets: int
-
-    @property
-    def width(self) -> int:
-        return self.fields + self.buckets
-
-    def encode(self, values: Values) -> Inputs:
-        logs = np.nan_to_num(np.sign(values) * np.log2(1 + np.abs(values)))
-        inputs = np.zeros((len(values), self.width), dtype=np.float32)
-        inputs[:, : self.fields] = logs / 16
-        for level, bins_per_octave in enumerate((1, 8) if self.buckets else ()):
-            salt = mix(np.arange(self.fields, dtype=np.uint64) * np.uint64(8) + np.uint64(level))
-            tokens = mix(np.floor(logs * bins_per_octave).astype(np.int64).view(np.uint64) ^ salt)
-            np.put_along_axis(inputs[:, self.fields :], (tokens % self.buckets).astype(np.intp), 1, axis=1)
-        return inputs
-
-
-Encoder = Annotated[Scaled | Tokens, Field(discriminator="kind")]
+Encoder = Annotated[Scaled | Headers | Measures, Field(discriminator="kind")]

@@ -31,10 +31,12 @@ class LocalData:
         """Hold out by group hash, so that a sample stays on its side as others come and go."""
         targets = plan.classes.targets(samples.labels)
         mapped, held_out = targets != UNMAPPED_TARGET, samples.groups() % HELD_OUT_ONE_IN == 0
-        labels = np.array([*plan.classes.names, UNKNOWN])[targets]
-        named = Samples(plan.fields, samples.select(plan.fields).values, labels)
-        unmapped = Counter(samples.labels[~mapped].tolist())
-        return cls(named.take(mapped & ~held_out), named.take(mapped & held_out), dict(unmapped))
+        names, columns = np.array([*plan.classes.names, UNKNOWN]), np.array(samples.columns(plan.fields))
+        training, held = (
+            Samples(plan.fields, samples.values[np.ix_(rows, columns)], names[targets[rows]])
+            for rows in (np.flatnonzero(mapped & ~held_out), np.flatnonzero(mapped & held_out))
+        )
+        return cls(training, held, dict(Counter(samples.labels[~mapped].tolist())))
 
 
 @dataclass(frozen=True)

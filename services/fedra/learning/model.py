@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.features.labels import BENIGN
+from fedra.features.labels import BENIGN_TARGET, UNKNOWN, UNKNOWN_TARGET
 from fedra.features.samples import Values
+from fedra.learning.coverage import outside
 from fedra.learning.encoders import Inputs
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
 
-_BLOCK_ROWS = 4096
+OUTSIDE_COVERAGE = "outside-coverage"
+MISSING_FIELDS = "missing-fields"
+
+_BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,27 @@ class Model:
 
     def predict(self, values: Values) -> Predictions:
         """Judge rows of the plan's fields."""
-        blocks = np.split(values, range(_BLOCK_ROWS, len(values), _BLOCK_ROWS))
-        outputs = np.concatenate([self.outputs(self.plan.encoder.encode(block)) for block in blocks])
-        margins, families = self.margins(outputs), outputs[:, 1:].astype(np.float64)
+        plan = self.plan
+        blocks = (
+            self._judge(block) for block in np.split(values, range(_BLOCK_ROWS, len(values), _BLOCK_ROWS))
+        )
+        margins, likeliest, confidences = map(np.concatenate, zip(*blocks, strict=True))
         scores = probability(margins)
         flagged = scores >= self.threshold
-        labels = np.where(flagged, np.array(self.plan.classes.families)[families.argmax(axis=1)], BENIGN)
-        confidences = np.exp(families.max(axis=1) - np.logaddexp.reduce(families, axis=1))
-        return Predictions(margins, scores, flagged, labels, confidences)
+        named = np.where(confidences >= plan.naming_confidence, likeliest + 1, UNKNOWN_TARGET)
+        labels = np.array([*plan.classes.names, UNKNOWN])[np.where(flagged, named, BENIGN_TARGET)]
+        flags = {
+            OUTSIDE_COVERAGE: outside(plan.covered, plan.fields, values),
+            MISSING_FIELDS: np.asarray(np.isnan(values).any(axis=1)),
+        }
+        return Predictions(margins, scores, flagged, labels, confidences, flags)
+
+    def _judge(self, values: Values) -> tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.float64]]:
+        """Each row's margin, its likeliest family and that family's probability."""
+        outputs = self.outputs(self.plan.encoder.encode(values))
+        families = outputs[:, 1:].astype(np.float64)
+        confidences = 1 / np.exp(families - families.max(axis=1, keepdims=True)).sum(axis=1)
+        return self.margins(outputs), families.argmax(axis=1), confidences
 
 
 def probability(margins: NDArray[np.float64]) -> NDArray[np.float64]:

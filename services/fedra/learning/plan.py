@@ -1,5 +1,6 @@
 """Everything about a run that all its parties must agree on."""
 
+import math
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -7,7 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from fedra.features.fields import SCHEMA_VERSION
 from fedra.features.labels import Classes
 from fedra.learning.encoders import Encoder
+from fedra.learning.hashing import Hashing
+from fedra.learning.headers import Headers
 from fedra.learning.network import Network
+
+_FEWEST_STEPS, _MOST_STEPS = 16, 64
+_LARGEST_BATCH = 256
 
 
 class Training(BaseModel):
@@ -18,6 +24,19 @@ class Training(BaseModel):
     epochs: int = Field(default=4, ge=0)
     batch_size: int = Field(default=32, ge=1)
     learning_rate: float = Field(default=0.003, gt=0, le=1)
+    method: Literal["plain", "balanced"] = "plain"
+    """`plain` is Adam over whole epochs. `balanced` is SGD over a draw that favours rare classes."""
+
+    def schedule(self, samples: int) -> tuple[int, int]:
+        """The number of steps in a round, and the rows in each.
+
+        Under `balanced`, sites of any size take about as many steps, so their updates are comparable.
+        """
+        wanted = self.epochs * samples
+        if self.method == "plain" or not wanted:
+            return self.epochs * math.ceil(samples / self.batch_size), self.batch_size
+        steps = min(max(wanted // _LARGEST_BATCH, _FEWEST_STEPS), _MOST_STEPS)
+        return steps, max(min(wanted // steps, _LARGEST_BATCH), self.batch_size)
 
 
 class Plan(BaseModel):
@@ -33,10 +52,27 @@ class Plan(BaseModel):
     """`softmax` has one output per class. In `split`, output 0 detects and the others name the family."""
     training: Training = Training()
     false_alarms: float | None = Field(default=None, gt=0, lt=1)
-    """The share of clean files that the threshold may flag. Without it the threshold is one half."""
+    """The share of clean files that the threshold may flag. Without it the threshold is the lowest."""
+    lowest_threshold: float = Field(default=0.5, gt=0, lt=1)
+    """Where the threshold stays unless the sites' clean samples push it up."""
+    naming_confidence: float = Field(default=0, ge=0, le=1)
+    """Ransomware whose likeliest family is less likely than this gets the family `unknown`."""
+    covered: tuple[str, ...] = ()
+    """The unusual kinds of PE file for which there was ransomware to learn from."""
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         if (self.network.inputs, self.network.outputs) != (self.encoder.width, len(self.classes.names)):
             raise ValueError("the network does not fit the encoder and the classes")
+        encoder = self.encoder
+        if isinstance(encoder, Hashing) and len(encoder.centre) not in (0, encoder.width):
+            raise ValueError("the encoder's centre does not fit its width")
+        if isinstance(encoder, Headers):
+            fits = encoder.fields == self.fields and encoder.buckets > 0
+        else:
+            fits = len(encoder.offset) == len(encoder.scale) == len(self.fields)
+        if not fits:
+            raise ValueError("the encoder does not fit the fields")
+        if self.training.method == "balanced" and self.head != "split":
+            raise ValueError("balanced training needs the split head")
         return self

@@ -1,16 +1,24 @@
 """Named ways to make a plan for given fields and classes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from fedra.errors import SettingsError
 from fedra.features.fields import PE_FIELDS
 from fedra.features.labels import Classes
 from fedra.features.samples import Samples
-from fedra.learning.encoders import Scaled, Tokens
-from fedra.learning.network import Network
-from fedra.learning.plan import Plan
+from fedra.learning.coverage import covered_kinds
+from fedra.learning.encoders import Scaled
+from fedra.learning.headers import Headers
+from fedra.learning.measures import Measures
+from fedra.learning.model import Model
+from fedra.learning.network import Network, Vector
+from fedra.learning.plan import Plan, Training
 
 DEFAULT_ROUNDS = 15
+_NEWCOMER_HANDICAP = 3
 
 DRA_FIELDS = (
     "NumberOfSections", "SizeOfCode", "SizeOfHeaders", "TotalDLLCalls", "Characteristics",
@@ -22,7 +30,13 @@ DRA_FIELDS = (
 
 
 def _default(fields: Sequence[str], classes: Classes, reference: Samples | None) -> Plan:
-    encoder = Tokens(fields=len(fields), buckets=1024 if set(fields) <= set(PE_FIELDS) else 0)
+    reference = reference and reference.select(fields)
+    is_pe = set(fields) <= set(PE_FIELDS)
+    encoder: Headers | Measures
+    if is_pe:
+        encoder = Headers(fields=tuple(fields), buckets=512).centred_on(reference)
+    else:
+        encoder = Measures.fitted(len(fields), reference)
     return Plan(
         recipe="default",
         fields=tuple(fields),
@@ -30,13 +44,21 @@ def _default(fields: Sequence[str], classes: Classes, reference: Samples | None)
         encoder=encoder,
         network=Network(inputs=encoder.width, hidden=(64, 32), outputs=len(classes.names)),
         head="split",
+        training=Training(method="balanced", learning_rate=0.4),
+        false_alarms=0.005,
+        # The clean software that a scanner meets is more varied than any that sites hold out.
+        lowest_threshold=0.6 if is_pe else 0.5,
+        naming_confidence=0.4,
+        covered=covered_kinds(reference),
     )
 
 
 def _dra(fields: Sequence[str], classes: Classes, reference: Samples | None) -> Plan:
     if reference is None:
         raise SettingsError("recipe dra standardises its fields, and needs a reference set for that")
-    chosen = [name for name in DRA_FIELDS if name in fields][:15] or fields
+    chosen = [name for name in DRA_FIELDS if name in fields][:15]
+    if not chosen or not set(fields) <= set(PE_FIELDS):
+        chosen = list(fields)
     return Plan(
         recipe="dra",
         fields=tuple(chosen),
@@ -44,6 +66,7 @@ def _dra(fields: Sequence[str], classes: Classes, reference: Samples | None) -> 
         encoder=Scaled.standard(reference.select(chosen).values),
         network=Network(inputs=len(chosen), hidden=(32, 32), outputs=len(classes.names)),
         head="softmax",
+        covered=covered_kinds(reference),
     )
 
 
@@ -57,4 +80,19 @@ def make_plan(recipe: str, fields: Sequence[str], classes: Classes, reference: S
     """Any statistics that the recipe needs come from the reference set, never from a site."""
     if recipe not in RECIPES:
         raise SettingsError(f"there is no recipe {recipe!r}: choose from {', '.join(RECIPES)}")
+    if reference:
+        reference = replace(reference, labels=classes.spell(reference.labels))
     return RECIPES[recipe](fields, classes, reference)
+
+
+def start_from(parent: Model, classes: Classes) -> tuple[Plan, Vector]:
+    """A released model's plan and weights, with an output for each family that it did not have."""
+    before, classes = parent.plan.network, parent.plan.classes.extended(classes)
+    network = before.model_copy(update={"outputs": len(classes.names)})
+    weights = np.zeros(network.size, dtype=np.float32)
+    old, new = before.split(parent.weights), network.split(weights)
+    # A new family starts well below the average one, so that verdicts stay until it is trained.
+    new[-2][...], new[-1][...] = old[-2][1:].mean(axis=0), old[-1][1:].mean() - _NEWCOMER_HANDICAP
+    for source, tensor in zip(old, new, strict=True):
+        tensor[: len(source)] = source
+    return parent.plan.model_copy(update={"classes": classes, "network": network}), weights

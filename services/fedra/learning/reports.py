@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedra.errors import ModelError
-from fedra.features.labels import BENIGN
+from fedra.features.labels import BENIGN, UNKNOWN
 from fedra.features.samples import Samples
 from fedra.learning.model import Model, probability
 from fedra.learning.plan import Plan
@@ -31,45 +31,56 @@ class Report:
     def __post_init__(self) -> None:
         if any(counts.shape != (len(EDGES) + 1,) for counts in (self.clean, self.ransomware)):
             raise ModelError("the report's histograms have the wrong number of bins")
+        if min(self.clean.min(), self.ransomware.min(), self.correct) < 0:
+            raise ModelError("the report has a negative count")
         if self.correct > self.samples:
             raise ModelError("the report counts more correct samples than samples")
 
     @property
     def samples(self) -> int:
-        return int(self.clean.sum() + self.ransomware.sum())
+        return int(sum(self.clean.tolist()) + sum(self.ransomware.tolist()))  # a liar's would overflow int64
 
     @classmethod
     def of(cls, model: Model, held_out: Samples) -> Self:
         predictions = model.predict(held_out.values)
         bins, clean = np.digitize(predictions.margins, EDGES), held_out.labels == BENIGN
+        unnamed = held_out.labels == UNKNOWN  # for these, any family is right
         return cls(
             np.bincount(bins[clean], minlength=len(EDGES) + 1),
             np.bincount(bins[~clean], minlength=len(EDGES) + 1),
-            int((predictions.labels == held_out.labels).sum()),
+            int(np.where(unnamed, predictions.flagged, predictions.labels == held_out.labels).sum()),
         )
 
 
 def choose_threshold(plan: Plan, reports: Sequence[Report]) -> float:
-    """The median of the thresholds at which each site meets the plan's false-alarm rate."""
-    clean = [report.clean for report in reports if report.clean.any()]
-    if plan.false_alarms is None or not clean:
-        return 0.5
-    edges = [EDGES[min((_above(counts) > plan.false_alarms).sum(), len(EDGES) - 1)] for counts in clean]
-    return float(probability(np.median(edges)))
+    """The median of the thresholds that the sites need for the plan's false-alarm rate.
+
+    Every site has one vote, whatever its counts, and a site without clean samples votes for the lowest
+    threshold. While fewer than half lie, the result lies between two honest votes.
+    """
+    if plan.false_alarms is None or not reports:
+        return plan.lowest_threshold
+    votes = [_needed(report.clean, plan.false_alarms) for report in reports]
+    return max(float(np.quantile(votes, 0.5, method="lower")), plan.lowest_threshold)
 
 
 def combine(reports: Sequence[Report], threshold: float) -> dict[str, float]:
-    """Accuracy, RDR and BDR as medians over the sites. A figure that no site can give is left out."""
+    """Accuracy, RDR and BDR as medians over the sites. A figure that most sites cannot give is left out."""
     edge = int(np.abs(probability(EDGES) - threshold).argmin())
     figures = {
         "accuracy": [report.correct / report.samples for report in reports if report.samples],
-        "rdr": [_above(report.ransomware)[edge] for report in reports if report.ransomware.any()],
-        "bdr": [1 - _above(report.clean)[edge] for report in reports if report.clean.any()],
+        "rdr": [_share_above(report.ransomware, edge) for report in reports if report.ransomware.any()],
+        "bdr": [1 - _share_above(report.clean, edge) for report in reports if report.clean.any()],
     }
-    return {name: float(np.median(values)) for name, values in figures.items() if values}
+    return {name: float(np.median(rates)) for name, rates in figures.items() if 2 * len(rates) > len(reports)}
 
 
-def _above(counts: Histogram) -> NDArray[np.float64]:
-    """The share of samples at or above each edge."""
-    shares: NDArray[np.float64] = 1 - counts.cumsum()[:-1] / counts.sum()
-    return shares
+def _needed(clean: Histogram, false_alarms: float) -> float:
+    """The lowest score that a site's share of false alarms, and one stray sample more, lie above."""
+    counts = clean.astype(np.float64)
+    too_many = counts.sum() - counts.cumsum()[:-1] > false_alarms * counts.sum() + 1
+    return float(probability(EDGES)[min(too_many.sum(), len(EDGES) - 1)])
+
+
+def _share_above(counts: Histogram, edge: int) -> float:
+    return float(counts[edge + 1 :].sum(dtype=np.float64) / counts.sum(dtype=np.float64))

@@ -1,0 +1,78 @@
+"""The rows that a site trains on in one round of the default recipe."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedra.features.labels import BENIGN_TARGET
+from fedra.features.samples import Values
+from fedra.learning.hashing import Inputs
+from fedra.learning.headers import PLAIN_TRAITS, Headers
+from fedra.learning.plan import Plan
+
+Targets = NDArray[np.int64]
+
+BALANCE = 0.5
+"""A class is drawn in proportion to this power of its size, so rare families are seen more often."""
+SMOOTHING = 0.02
+"""Nothing is taught as certain. That keeps margins on one scale, whatever the data."""
+DISGUISED = 0.3
+"""The share of ransomware that is shown with the marks of a DLL, a signature and a checksum."""
+BACKGROUND = 0.08
+"""The share of made-up headers. They teach that what resembles nothing is not ransomware for that alone."""
+BACKGROUND_SCORE = 0.15
+STRAY_TOKENS = 0.04
+"""The share of buckets set at random in a made-up header, so that an update leaves none untouched."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    inputs: Inputs
+    scores: Inputs
+    """The probability of ransomware to be learnt for each row."""
+    families: Inputs
+    """The probability of each family to be learnt for each row. All are zero where there is none to learn."""
+    priors: Inputs
+    """The logarithm of how common each family is at this site."""
+
+    @classmethod
+    def of(cls, plan: Plan, values: Values, targets: Targets, rows: int, random: np.random.Generator) -> Self:
+        counts = np.bincount(targets + 1, minlength=len(plan.classes.names) + 1)  # unknown comes first
+        distinct, places = np.unique(_draw(counts[targets + 1], rows, random), return_inverse=True)
+        inputs, drawn = plan.encoder.encode(values[distinct])[places], targets[distinct][places]
+        ransomware = drawn != BENIGN_TARGET
+        lesson = cls(
+            inputs,
+            np.where(ransomware, 1 - SMOOTHING, SMOOTHING).astype(np.float32),
+            (drawn[:, None] == np.arange(1, len(plan.classes.names))).astype(np.float32),
+            np.log(counts[2:] + 0.1, dtype=np.float32),
+        )
+        if isinstance(plan.encoder, Headers):
+            centre = np.array(plan.encoder.centre or [0] * plan.encoder.width, dtype=np.float32)
+            lesson._disguise(ransomware, centre, random)
+            lesson._add_background(centre, random)
+        return lesson
+
+    def _disguise(self, ransomware: NDArray[np.bool_], centre: Inputs, random: np.random.Generator) -> None:
+        traits = self.inputs[:, -PLAIN_TRAITS:]
+        cleared = (random.random((len(traits), 1)) < DISGUISED) | (
+            random.random(traits.shape) < DISGUISED / 2
+        )
+        np.copyto(traits, -centre[-PLAIN_TRAITS:], where=cleared & ransomware[:, None])
+
+    def _add_background(self, centre: Inputs, random: np.random.Generator) -> None:
+        """Replace some rows by ones whose inputs are drawn one by one, each as common as it is on average."""
+        rows = np.flatnonzero(random.random(len(self.inputs)) < BACKGROUND)
+        usual, stray = random.random((2, len(rows), len(centre)), dtype=np.float32)
+        tokens = (usual < np.abs(centre)) * np.sign(centre) + (stray < STRAY_TOKENS / 2)
+        self.inputs[rows] = tokens - (stray > 1 - STRAY_TOKENS / 2) - centre
+        self.scores[rows], self.families[rows] = BACKGROUND_SCORE, 0
+
+
+def _draw(class_sizes: NDArray[np.int64], rows: int, random: np.random.Generator) -> NDArray[np.intp]:
+    """Systematic sampling: each sample comes up as often as its weight says, give or take one."""
+    bounds = np.cumsum(class_sizes ** (BALANCE - 1.0))
+    places = (np.arange(rows) + random.random()) / rows * bounds[-1]
+    return random.permutation(np.searchsorted(bounds[:-1], places, side="right"))
