@@ -149,8 +149,8 @@ def test_what_could_not_be_bounded_is_refused():
 
 @pytest.mark.parametrize(
     "content",
-    [ZIP[:-30], MAIL.replace(b"boundary=", b"border="), MAIL.replace(b"base64", b"base65")],
-    ids=["cut zip", "no boundary", "unknown encoding"],
+    [ZIP[:-30], ZIP + zipped({}), MAIL.replace(b"boundary=", b"border="), MAIL.replace(b"base64", b"base65")],
+    ids=["cut zip", "joined zips", "no boundary", "unknown encoding"],
 )
 def test_a_damaged_container_is_an_error(content):
     assert outcome(content).startswith("error: damaged")

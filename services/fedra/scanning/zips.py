@@ -39,6 +39,10 @@ def members(
         else:
             budget.spend(size=size)
             yield entry.filename, _content(archive, entry, passwords)
+    file.seek(0)
+    if file.read(4) == b"PK\3\4" and all(entry.header_offset for entry in archive.infolist()):
+        # As when two archives are joined: some archivers then show the first, and others the last.
+        raise Refused("damaged zip archive: it has members that its directory does not list")
 
 
 def _content(
