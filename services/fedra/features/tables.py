@@ -21,10 +21,15 @@ _PE_TABLE_FIELDS = 4
 """With fewer known fields than this, a name such as Machine is taken for a coincidence."""
 
 
-def read_samples(path: Path, label_column: str | None = None, ignore: Sequence[str] = ()) -> Samples:
-    """Read a labelled table. In a PE table only known fields are features, and an empty column is none."""
+def read_samples(
+    path: Path, label_column: str | None = None, ignore: Sequence[str] = (), fields: Sequence[str] = ()
+) -> Samples:
+    """Read a labelled table: a model's `fields` if given, or else all its features.
+
+    In a PE table only known fields are features. A column without any value is no feature.
+    """
     wanted = [label_column] if label_column else LABEL_COLUMNS
-    sheet = open_sheet(path, [*wanted, *PE_FIELDS])
+    sheet = open_sheet(path, [*wanted, *(fields or PE_FIELDS)])
     ignored = set(map(name_key, ignore))
     label = next(iter(sheet.find([name for name in wanted if name_key(name) not in ignored]).values()), None)
     if label is None:
@@ -32,7 +37,8 @@ def read_samples(path: Path, label_column: str | None = None, ignore: Sequence[s
             f"{path} has no column named {' or '.join(wanted)}: name the label's column with --label-column. "
             f"Its columns include {_some(sheet.names)}"
         )
-    columns = _feature_columns(sheet, ignored | {name_key(sheet.names[label])})
+    left_out = ignored | {name_key(sheet.names[label])}
+    columns = _needed_columns(sheet, fields) if fields else _feature_columns(sheet, left_out)
     content, filled = bytearray(), np.zeros(len(columns), dtype=bool)
     labels: list[NDArray[np.str_]] = []
     for block in sheet.blocks:
@@ -53,15 +59,15 @@ def read_samples(path: Path, label_column: str | None = None, ignore: Sequence[s
     samples = Samples(
         tuple(columns), np.frombuffer(content).reshape(-1, len(columns)), np.concatenate(labels)
     )
-    return samples.select([name for name, has_values in zip(columns, filled, strict=True) if has_values])
+    return samples.select(
+        [name for name, has_values in zip(columns, filled, strict=True) if has_values or fields]
+    )
 
 
 def read_rows(path: Path, fields: Sequence[str]) -> Iterator[Values]:
     """Read these fields of a table that need not have labels, in order, a block of rows at a time."""
     sheet = open_sheet(path, fields)
-    columns = sheet.find(fields)
-    if missing := [name for name in fields if name not in columns]:
-        raise DataError(f"{path} lacks {len(missing)} of the model's {len(fields)} fields: {_some(missing)}")
+    columns = _needed_columns(sheet, fields)
     for block in sheet.blocks:
         yield _values(sheet, block, columns)
 
@@ -80,6 +86,15 @@ def read_text(path: Path, *columns: Sequence[str]) -> Iterator[tuple[int, list[s
             for distinct, at in (texts(sheet, block, p) for p in positions)
         ]
         yield from zip(block.rows.tolist(), np.column_stack(cells).tolist(), strict=True)
+
+
+def _needed_columns(sheet: Sheet, fields: Sequence[str]) -> dict[str, int]:
+    columns = sheet.find(fields)
+    if missing := [name for name in fields if name not in columns]:
+        raise DataError(
+            f"{sheet.path} lacks {len(missing)} of the model's {len(fields)} fields: {_some(missing)}"
+        )
+    return columns
 
 
 def _feature_columns(sheet: Sheet, left_out: set[str]) -> dict[str, int]:

@@ -1,21 +1,98 @@
 """A model's quality on labelled samples."""
 
+import math
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
+from numpy.typing import NDArray
 
 from fedra.features.labels import BENIGN
 from fedra.features.samples import Samples
 from fedra.learning.model import Model
 
+Labels = NDArray[np.str_]
+
+
+@dataclass(frozen=True)
+class Rate:
+    count: int
+    total: int
+
+    @property
+    def value(self) -> float | None:
+        return self.count / self.total if self.total else None
+
+
+@dataclass(frozen=True, eq=False)
+class Confusion:
+    """`counts[i, j]` samples of `labels[i]` were given `labels[j]`. The first label is benign."""
+
+    labels: tuple[str, ...]
+    counts: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, truth: Labels, said: Labels) -> Self:
+        labels, places = np.unique(np.concatenate([[BENIGN], truth, said]), return_inverse=True)
+        rows, columns = np.split(places[1:], 2)
+        counts = np.bincount(rows * len(labels) + columns, minlength=len(labels) ** 2).reshape(
+            len(labels), -1
+        )
+        order = np.argsort(labels != BENIGN, kind="stable")
+        return cls(tuple(labels[order].tolist()), counts[np.ix_(order, order)])
+
+    def rates(self) -> dict[str, Rate]:
+        """Accuracy, and the DRA paper's ransomware and benign detection rates."""
+        counts = self.counts
+        return {
+            "accuracy": Rate(int(counts.trace()), int(counts.sum())),
+            "rdr": Rate(int(counts[1:, 1:].sum()), int(counts[1:].sum())),
+            "bdr": Rate(int(counts[0, 0]), int(counts[0].sum())),
+        }
+
+    def by_class(self) -> dict[str, dict[str, Rate]]:
+        """For each class that has samples. F1 is a rate too: twice the hits, of samples plus verdicts."""
+        return {
+            label: {
+                "precision": Rate(row[place], verdicts),
+                "recall": Rate(row[place], sum(row)),
+                "f1": Rate(2 * row[place], sum(row) + verdicts),
+                "flagged": Rate(sum(row[1:]), sum(row)),
+            }
+            for place, (label, row, verdicts) in enumerate(
+                zip(self.labels, self.counts.tolist(), self.counts.sum(axis=0).tolist(), strict=True)
+            )
+            if any(row)
+        }
+
+    def figures(self) -> dict[str, float]:
+        """The rates, and averages over the classes. A figure with no samples behind it is left out."""
+        figures = {name: rate.value for name, rate in self.rates().items() if rate.value is not None}
+        if classes := self.by_class().values():
+            values = {name: [c[name].value or 0 for c in classes] for name in ("precision", "recall", "f1")}
+            figures |= {f"macro_{name}": float(np.mean(each)) for name, each in values.items()}
+            sizes = [rates["recall"].total for rates in classes]
+            figures["weighted_f1"] = float(np.average(values["f1"], weights=sizes))
+        return figures
+
+
+def confusion(model: Model, samples: Samples) -> Confusion:
+    said = model.predict(samples.select(model.plan.fields).values).labels
+    return Confusion.of(model.plan.classes.spell(samples.labels), said)
+
 
 def headline(model: Model, samples: Samples) -> dict[str, float]:
     """Accuracy, macro F1, RDR and BDR. A rate with no samples behind it is left out."""
-    truth, said = samples.labels, model.predict(samples.select(model.plan.fields).values).labels
-    right, clean = truth == said, truth == BENIGN
-    f1 = [2 * right[truth == c].sum() / ((truth == c).sum() + (said == c).sum()) for c in np.unique(truth)]
-    figures = {
-        "accuracy": right,
-        "macro_f1": np.array(f1),
-        "rdr": said[~clean] != BENIGN,
-        "bdr": right[clean],
-    }
-    return {name: float(values.mean()) for name, values in figures.items() if len(values)}
+    figures = confusion(model, samples).figures()
+    return {name: figures[name] for name in ("accuracy", "macro_f1", "rdr", "bdr") if name in figures}
+
+
+def detection_at(false_alarms: float, clean: NDArray[np.float64], ransomware: NDArray[np.float64]) -> Rate:
+    """The ransomware that scores above all but this share of the clean samples.
+
+    If the share is less than one clean sample, it cannot be resolved, and the rate has no value.
+    """
+    allowed = math.floor(false_alarms * len(clean) + 1e-9)
+    if not allowed:
+        return Rate(0, 0)
+    return Rate(int((ransomware > np.sort(clean)[-allowed - 1]).sum()), len(ransomware))

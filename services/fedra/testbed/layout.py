@@ -1,6 +1,7 @@
 """Dividing data among the reference set, the sites and the test."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,16 +40,24 @@ def site_name(index: int) -> str:
     return f"site-{index + 1}"
 
 
-def split_by_group(samples: Samples, share: float, random: np.random.Generator) -> tuple[Samples, Samples]:
-    """About `share` of each class, and the rest. Near-duplicates stay together."""
+def split_by_group(
+    samples: Samples, share: float, random: np.random.Generator, groups: NDArray[Any] | None = None
+) -> tuple[Samples, Samples]:
+    """About `share` of each class, and the rest. Near-duplicates, or the given groups, stay together."""
     _, first, group, sizes = np.unique(
-        samples.groups(), return_index=True, return_inverse=True, return_counts=True
+        samples.groups() if groups is None else groups,
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
     )
     chosen = np.zeros(len(sizes), dtype=bool)
-    for label in np.unique(samples.labels):
-        members = random.permutation(np.flatnonzero(samples.labels[first] == label))
+    labels = samples.labels[first]
+    for label in np.unique(labels):
+        members = random.permutation(np.flatnonzero(labels == label))
         wanted = share * sizes[members].sum()
         for member in members[:-1]:  # every class keeps a group to train on
+            if wanted <= 0.5:
+                break
             if sizes[member] < 2 * wanted:
                 chosen[member] = True
                 wanted -= sizes[member]

@@ -1,0 +1,103 @@
+"""The DRA paper's experiment. docs/detection.md lists what the paper leaves open."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.svm import SVC
+
+from fedra.errors import DataError
+from fedra.features.labels import BENIGN, Classes
+from fedra.features.samples import Samples
+from fedra.learning.metrics import Confusion, confusion
+from fedra.learning.model import Model
+from fedra.learning.network import Vector
+from fedra.learning.plan import Plan
+from fedra.learning.recipes import make_plan
+from fedra.learning.rounds import seed_for
+from fedra.learning.training import train
+from fedra.testbed.layout import deal, site_name, split_by_group
+
+SITE_COUNTS = (2, 3, 4)
+EPOCH_COUNTS = (1, 2, 4, 8, 16)
+TEST_SHARE = 0.15
+
+Result = tuple[tuple[str, ...], Confusion]
+"""A place in the results, and what one trial found for it."""
+
+
+def reproduce(
+    samples: Samples, trials: int, rounds: int, grouped: bool, seed: int, say: Callable[[str], None]
+) -> dict[str, Any]:
+    """Tables 3 and 4 and Figures 7 and 8. Each figure is a mean over the trials, with its deviation."""
+    found = defaultdict(list)
+    for trial in range(trials):
+        for place, matrix in _trial(samples, rounds, grouped, seed_for(seed, "dra", trial)):
+            found[place].append(matrix.figures())
+        say(f"Trial {trial + 1}/{trials}")
+    results: dict[str, Any] = {}
+    for (*branches, leaf), runs in found.items():
+        node = results
+        for branch in branches:
+            node = node.setdefault(branch, {})
+        node[leaf] = {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
+        node[leaf]["accuracy_deviation"] = float(np.std([run["accuracy"] for run in runs]))
+    return results
+
+
+def share_benign(samples: Samples, sites: int, random: np.random.Generator) -> list[Samples]:
+    """Table 2: each family is divided evenly, and every site has all benign rows."""
+    clean = samples.labels == BENIGN
+    return [
+        Samples.join([samples.take(clean), part]) for part in deal(samples.take(~clean), sites, "iid", random)
+    ]
+
+
+def _trial(samples: Samples, rounds: int, grouped: bool, seed: int) -> Iterator[Result]:
+    random, classes = np.random.default_rng(seed), Classes.of(samples.labels.tolist())
+    test, training = split_by_group(samples, TEST_SHARE, random, None if grouped else np.arange(len(samples)))
+    if len(set((test.labels == BENIGN).tolist())) < 2:
+        raise DataError("the data is too small to set both benign and ransomware samples aside for the test")
+    plan = make_plan("dra", samples.fields, classes, training)
+    test, training = test.select(plan.fields), training.select(plan.fields)
+
+    def scored(weights: Vector) -> Confusion:
+        return confusion(Model(plan, weights), test)
+
+    for count in SITE_COUNTS:
+        sites = share_benign(training, count, random)
+        federated = _federate(plan, sites, rounds, seed)
+        yield ("sites", str(count), "global"), scored(federated[-1])
+        for index, site in enumerate(sites):
+            yield ("sites", str(count), site_name(index)), scored(_federate(plan, [site], rounds, seed)[-1])
+
+    pooled = _federate(plan, [training], rounds, seed)
+    yield ("pooled", "fnn"), scored(pooled[-1])
+    inputs, questions = plan.encoder.encode(training.values), plan.encoder.encode(test.values)
+    for name, rival in {"svm": SVC(C=100), "rf": RandomForestClassifier(random_state=seed % 2**32)}.items():
+        yield (
+            ("pooled", name),
+            Confusion.of(test.labels, rival.fit(inputs, training.labels).predict(questions)),
+        )
+
+    for epochs in EPOCH_COUNTS:  # this and the curve use the last split, among four sites
+        varied = plan.model_copy(update={"training": plan.training.model_copy(update={"epochs": epochs})})
+        weights = federated if varied == plan else _federate(varied, sites, rounds, seed)
+        yield ("epochs", str(epochs)), scored(weights[-1])
+    for name, history in {"global": federated, "pooled": pooled}.items():
+        for number, after in enumerate(history, start=1):
+            yield ("rounds", name, str(number)), scored(after)
+
+
+def _federate(plan: Plan, sites: list[Samples], rounds: int, seed: int) -> list[Vector]:
+    """The weights after each round of the paper's Figure 4, in which sites hold nothing out."""
+    history, targets = [plan.network.initial(seed)], [plan.classes.targets(site.labels) for site in sites]
+    for number in range(rounds):
+        updates = [
+            train(plan, history[-1], site.values, wanted, seed_for(seed, number, index))
+            for index, (site, wanted) in enumerate(zip(sites, targets, strict=True))
+        ]
+        history.append(np.average(updates, axis=0, weights=list(map(len, sites))).astype(np.float32))
+    return history[1:]
