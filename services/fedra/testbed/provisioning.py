@@ -106,16 +106,16 @@ def provision(folder: Path, testbed: Testbed, layout: Layout, address: str) -> N
         write_atomically(home / INVITATION_FILE, invitation.encode().encode(), secret=True)
         limits = {"min_samples": 1, "max_tasks_per_day": 10**6}
         write_settings(home, {"limits": limits, "data": ["data"] if testbed.has_files else []})
-        _give_data(home, testbed, layout)
-    peers = [layout.sites[name] for name in testbed.names[testbed.attackers :]]
-    for name in testbed.names[: testbed.attackers]:
-        arm(folder / name, testbed.attack, testbed.defense, testbed.attackers, peers, layout.reference)
+        furnish(home, name, testbed, layout)
 
 
-def _give_data(home: Path, testbed: Testbed, layout: Layout) -> None:
-    """Users' data reaches a site as fields, so that no file of theirs is copied."""
+def furnish(home: Path, site: str, testbed: Testbed, layout: Layout) -> None:
+    """Give a site its samples and, if it attacks, its orders. Users' files are never copied, only fields."""
     if testbed.has_files:
-        synthetic.write_folder(home / "data", testbed.site_seed(home.name), **_SITE_FILES)
-    elif len(samples := layout.sites[home.name]):
+        synthetic.write_folder(home / "data", testbed.site_seed(site), **_SITE_FILES)
+    elif len(samples := layout.sites[site]):
         with closing(Vault(home, home / STORE_KEY_FILE)) as vault:
             SampleStore(vault).put_table("testbed", samples)
+    if site in testbed.names[: testbed.attackers]:
+        peers = [layout.sites[name] for name in testbed.names[testbed.attackers :]]
+        arm(home, testbed.attack, testbed.defense, testbed.attackers, peers, layout.reference)
