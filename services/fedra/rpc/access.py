@@ -4,6 +4,7 @@ from fedra.trust.identity import Role
 from fedra.v1 import operator_pb2
 
 _MEMBERS = frozenset(Role) - {Role.INVITEE}
+_SCANNING = frozenset({Role.ANALYST, Role.GATEWAY})
 _OPERATOR_CALLS = operator_pb2.DESCRIPTOR.services_by_name["OperatorService"].methods_by_name
 
 ALLOWED: dict[str, frozenset[Role]] = {
@@ -17,6 +18,9 @@ ALLOWED: dict[str, frozenset[Role]] = {
     "/fedra.v1.DefenseService/Inspect": frozenset({Role.AGGREGATOR}),
     "/fedra.v1.DefenseService/Gate": frozenset({Role.AGGREGATOR}),
     "/fedra.v1.ExtractorService/Extract": frozenset({Role.SCANNER}),
+    "/fedra.v1.ScanService/Scan": _SCANNING,
+    "/fedra.v1.ScanService/ScanBatch": _SCANNING,
+    "/fedra.v1.ScanService/GetModel": _SCANNING,
     "/fedra.v1.CertificateService/Renew": _MEMBERS - {Role.AGGREGATOR, Role.SCANNER},
     "/grpc.health.v1.Health/Check": _MEMBERS,
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": _MEMBERS,

@@ -1,58 +1,151 @@
-"""Bringing the site's labelled folders and tables into its store."""
+"""Bringing files, archives, extracted records and tables into a site's store."""
 
-import logging
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
+from fedra.errors import DataError
 from fedra.features.cleaning import refuse_leaks
 from fedra.features.extraction import Extract
-from fedra.features.sources import Folder, Table, sources
-from fedra.features.tables import read_samples
+from fedra.scanning.items import Parsed, Place, Unanalysed
+from fedra.scanning.limits import Limits
+from fedra.scanning.parsing import parse
+from fedra.scanning.unpacking import unpack
+from fedra.site.entries import Claim, Entry
+from fedra.site.inputs import Input
+from fedra.site.records import Record, holds_records, packed, read_records
 from fedra.site.settings import SiteSettings
 from fedra.site.store import SampleStore
+from fedra.site.tally import Tally
 
-log = logging.getLogger(__name__)
+_INPUTS_PER_COMMIT = 256
+_RECORDS_PER_COMMIT = 16_384
+_ARCHIVE_LIMITS = Limits(members=100_000, total_bytes=16 << 30)
+"""A collection of samples is larger than anything that a scan should open."""
 
-_FILES_PER_COMMIT = 256
+
+@dataclass
+class Reading:
+    """What came of one input."""
+
+    input: Input
+    records: list[Record] = field(default_factory=list)
+    left: list[Unanalysed] = field(default_factory=list)
+    sha256: str = ""
+    """Set if the input is itself a PE file."""
+    failed: bool = False
+    """Whether it is a table that could not be read, or has changed while it was read."""
+
+
+def table_name(settings: SiteSettings, path: Path) -> str:
+    """A table's name in the store. It survives a move of the site's home, and always has a slash."""
+    return f"./{path.relative_to(settings.home)}" if path.is_relative_to(settings.home) else str(path)
 
 
 class Intake:
-    def __init__(self, settings: SiteSettings, store: SampleStore, extract: Extract) -> None:
-        self._settings, self._store, self._extract = settings, store, extract
+    """One import, or one sweep of the watched folders."""
 
-    def sweep(self) -> None:
-        """Import whatever is new or has changed."""
-        for data in self._settings.data:
-            label, separator, path = data.rpartition("=")
-            for source in sources(f"{label}{separator}{self._settings.home / path}"):
-                self._table(source) if isinstance(source, Table) else self._folder(source)
+    def __init__(
+        self,
+        settings: SiteSettings,
+        store: SampleStore,
+        extract: Extract,
+        labels: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        """`labels` gives labels by hash, and goes before any that come with an input."""
+        self._settings, self._store, self._extract, self._labels = settings, store, extract, labels or {}
+        self._visit = secrets.randbits(48)
+        self.tally = Tally()
 
-    def _table(self, table: Table) -> None:
-        if not (stamp := self._unseen(table.path)):
+    def take(self, inputs: Iterable[Input]) -> Iterator[list[Reading]]:
+        """Import group by group, and yield each group once it is stored. A bad input fails alone."""
+        remaining = iter(inputs)
+        while group := [Reading(one) for one in islice(remaining, _INPUTS_PER_COMMIT)]:
+            self._parse(group)
+            for reading in group:
+                self._account_for(reading)
+            self._keep((reading.input, record) for reading in group for record in reading.records)
+            yield group
+
+    def _parse(self, group: list[Reading]) -> None:
+        items = (
+            item
+            for number, reading in enumerate(group)
+            for item in unpack(
+                str(number), Path(reading.input.path), self._settings.zip_passwords, _ARCHIVE_LIMITS
+            )
+        )
+        for item in parse(items, self._extract):
+            reading = group[int(item.place.file)]
+            if isinstance(item, Parsed):
+                sha256, name = item.extraction.sha256, str(Place(reading.input.path, item.place.members))
+                reading.records.append(Record(sha256, name, packed(item.extraction.fields)))
+                reading.sha256 = reading.sha256 if item.place.members else sha256
+            else:
+                reading.left.append(item)
+
+    def _account_for(self, reading: Reading) -> None:
+        """Deal with what was not a PE file: it may be a table."""
+        source = reading.input
+        if not source.is_unchanged():
+            reading.records, reading.sha256, reading.failed = [], "", True
+            self.tally.leave("it changed while it was read", source.path)
             return
-        samples = read_samples(table.path, self._settings.label_column, self._settings.ignore_columns)
-        refuse_leaks(samples)
-        with self._store.vault.transaction():
-            self._store.put_table(str(table.path), samples)
-            self._store.vault.put("seen", str(table.path), stamp)
-        log.info("imported %d rows of %s", len(samples), table.path)
+        for item in reading.left:
+            try:
+                if item.place.members or not self._take_table(source, item):
+                    name = str(Place(source.path, item.place.members))
+                    self.tally.leave(item.reason, name, wanted=item.verdict == "error")
+            except (DataError, OSError) as error:
+                reading.failed = True
+                self.tally.fail(str(error))
 
-    def _folder(self, folder: Folder) -> None:
-        new = [(path, stamp) for path in folder.files() if (stamp := self._unseen(path))]
-        for start in range(0, len(new), _FILES_PER_COMMIT):
-            batch = dict(new[start : start + _FILES_PER_COMMIT])
-            extractions = list(self._extract(batch))
-            with self._store.vault.transaction():
-                for (path, stamp), extraction in zip(batch.items(), extractions, strict=True):
-                    if extraction.error:
-                        log.warning("cannot use %s: %s", path, extraction.error)
-                    else:
-                        self._store.put_file(extraction.sha256, folder.label, extraction.fields)
-                    self._store.vault.put("seen", str(path), stamp)
-        if new:
-            log.info("read %d files labelled %s", len(new), folder.label)
+    def _take_table(self, source: Input, item: Unanalysed) -> bool:
+        path, plain = Path(source.path), item.verdict == "skipped"
+        if plain and holds_records(path):
+            self._keep((source, record) for record in read_records(path))
+        elif source.named and not source.label and (plain or item.reason.startswith("gzip")):
+            self._take_rows(path)
+        else:
+            return False
+        return True
 
-    def _unseen(self, path: Path) -> bytes | None:
-        """The file's size and time, unless it was read in this state already."""
-        status = path.stat()
-        stamp = f"{status.st_size} {status.st_mtime_ns}".encode()
-        return None if self._store.vault.get("seen", str(path)) == stamp else stamp
+    def _take_rows(self, path: Path) -> None:
+        from fedra.features.tables import read_samples  # slow to load, and most sites have no table
+
+        samples = read_samples(path, self._settings.label_column, self._settings.ignore_columns)
+        try:
+            refuse_leaks(samples)
+        except DataError as error:
+            raise DataError(f"{path}: {error}") from error
+        name = table_name(self._settings, path)
+        before = Counter[str](self._store.tables().get(name, {}).get("counts"))
+        self._store.put_table(name, samples)
+        after = Counter[str](self._store.tables()[name]["counts"])
+        self.tally.new += after - before
+        self.tally.known += after & before
+
+    def _keep(self, records: Iterable[tuple[Input, Record]]) -> None:
+        claimed = ((record, claim) for source, record in records for claim in self._claims(source, record))
+        while batch := list(islice(claimed, _RECORDS_PER_COMMIT)):
+            changes = self._store.change(
+                (record.sha256, partial(Entry.met, name=record.name, values=record.values, claim=claim))
+                for record, claim in batch
+            )
+            for (record, claim), (before, after) in zip(batch, changes, strict=True):
+                self.tally.stored(record.sha256, claim.label, before, after)
+
+    def _claims(self, source: Input, record: Record) -> list[Claim]:
+        labels = self._labels.get(record.sha256) or list(filter(None, [record.label, source.label]))[:1]
+        if not labels and (correction := self._store.entry(record.sha256).correction):
+            labels = [correction]
+        if not labels:
+            self.tally.leave(
+                "no label: put it in a label's folder, or give LABEL=PATH or --labels", record.name
+            )
+        stamp = source.stamp
+        return [Claim(label, source.path, stamp.size, stamp.modified, self._visit) for label in labels]

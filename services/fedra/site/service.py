@@ -1,30 +1,27 @@
 """The site service: its parts, put together."""
 
-import logging
 from contextlib import closing
 from functools import partial
 
 from prometheus_client import Gauge
 
 from fedra.database import sole_user
-from fedra.errors import DataError
 from fedra.learning.local import Worker, work
 from fedra.rpc.extraction import RemoteExtractor
 from fedra.rpc.issuer import Issuer, IssuerLink, hold_self_issued
 from fedra.rpc.service import Service
 from fedra.site import joining, outbox
-from fedra.site.intake import Intake
+from fedra.site.judge import Judge
 from fedra.site.participant import Participant
+from fedra.site.scan_calls import ScanCalls
 from fedra.site.settings import SiteSettings
 from fedra.site.shelf import Shelf
-from fedra.site.store import SampleStore
-from fedra.site.vault import Vault
+from fedra.site.store import open_store
+from fedra.site.watching import Watcher
 from fedra.trust.authority import Authority, due_for_renewal
 from fedra.trust.identity import Identity, Role
 from fedra.trust.invitation import Invitation
 from fedra.trust.revocation import Revocations
-
-log = logging.getLogger(__name__)
 
 
 class Site(Service):
@@ -42,9 +39,12 @@ class Site(Service):
         settings, resources = self.settings, self.resources
         invitation, authority = joining.waiting_invitation(settings), Authority.read(settings.keys)
         resources.enter_context(sole_user(settings.home))
-        self.store = SampleStore(
-            resources.enter_context(closing(Vault(settings.home, settings.store_key_path)))
-        )
+        self.store = resources.enter_context(open_store(settings))
+        reader = resources.enter_context(
+            open_store(settings)
+        )  # scans and metrics wait for no import or round
+        samples = Gauge("fedra_site_samples", "Labelled files and table rows.", registry=self.registry)
+        samples.set_function(lambda: reader.counts().total())
         self.shelf = Shelf(settings, self.store)
         version = Gauge("fedra_model_version", "The installed release, or 0.", registry=self.registry)
         version.set_function(lambda: self.shelf.model.version if self.shelf.model else 0)
@@ -56,7 +56,8 @@ class Site(Service):
             closing(IssuerLink(settings.extractor, credentials, identity, revocations))
         )
         self.extractor = RemoteExtractor(link)
-        self.listen(credentials, [Issuer(authority)], revocations.check)
+        scans = ScanCalls(Judge(self.shelf, reader, self.extractor.extract), self.registry)
+        self.listen(credentials, [Issuer(authority), scans], revocations.check)
         self.spawn(partial(self._take_part, invitation))
 
     def _take_part(self, invitation: Invitation | None) -> None:
@@ -75,14 +76,7 @@ class Site(Service):
 
         self.hold(link.credentials, Role.SITE, renew)
         self._joined = True
-        intake = Intake(settings, self.store, self.extractor.extract)
-
-        def first_sweep() -> None:
-            try:
-                intake.sweep()
-            except DataError as error:
-                log.error("%s", error)
-
-        if self.persist(first_sweep):
-            self.repeat(settings.watch_seconds, intake.sweep)
+        watcher = Watcher(settings, self.store, self.extractor.extract, self.stopping.wait)
+        if self.persist(watcher.sweep):
+            self.repeat(settings.watch_seconds, watcher.sweep)
             self.repeat(0, Participant(settings, self.store, self.shelf, link, self._worker).step)

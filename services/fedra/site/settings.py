@@ -43,9 +43,11 @@ class SiteSettings(ServiceSettings):
     """By default store.key among the keys."""
 
     data: list[str] = Field(default=["data"])
-    """Tables, folders with one subfolder per label, or LABEL=FOLDER."""
+    """Tables, folders with one subfolder per label, or LABEL=PATH."""
     label_column: str | None = None
     ignore_columns: list[str] = Field(default=[])
+    zip_passwords: list[str] = Field(default=["infected"], repr=False)
+    """Tried on encrypted zips among the samples. The default is the one that malware collections use."""
     watch_seconds: float = Field(default=5, gt=0)
 
     scan_only: bool = False

@@ -1,0 +1,79 @@
+"""The client of a site's scan service, for gateways and for `fedra scan --site`."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from fedra.errors import LimitError, UnavailableError
+from fedra.rpc.extraction import MAX_FILE_BYTES
+from fedra.rpc.link import CALL_SECONDS, TRANSFER_SECONDS, Link
+from fedra.trust.credentials import Credentials
+from fedra.trust.identity import Role, server_name
+from fedra.v1 import scan_pb2 as pb
+from fedra.v1.scan_pb2_grpc import ScanServiceStub
+
+MAX_UPLOADS = 256
+"""In one message."""
+TOO_LARGE = f"larger than {MAX_FILE_BYTES >> 20} MiB, the scan service's limit"
+
+_MESSAGE_BYTES = 3 << 20
+_NAME_CHARACTERS = 1000
+_RENEWAL_SECONDS = 60
+
+
+class ScanClient:
+    """Threads may share one. `UnavailableError` means "try again", and no other error or finding does."""
+
+    def __init__(self, address: str, keys: Path) -> None:
+        """`keys` is the folder that `fedra identity issue` wrote. Its certificate is renewed there."""
+        self._link = Link(address, Credentials(keys), server_name(Role.SCANNER))
+        self._next_renewal = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._link.close()
+
+    def model(self) -> pb.GetModelResponse:
+        self._renew()
+        with self._link.calling(ScanServiceStub) as site:
+            return site.GetModel(pb.GetModelRequest(), timeout=CALL_SECONDS)
+
+    def scan(self, name: str, content: bytes, explain: bool = False) -> list[pb.Finding]:
+        """The finding on one file, or one on each member of a container."""
+        return self.scan_many([(name, content)], explain)
+
+    def scan_many(self, files: Iterable[tuple[str, bytes]], explain: bool = False) -> list[pb.Finding]:
+        """The findings on several named contents, in order. `Finding.file` counts them from 0."""
+        files = list(files)
+        for name, content in files:
+            if len(content) > MAX_FILE_BYTES:
+                raise LimitError(f"{name} is {TOO_LARGE}")
+        self._renew()
+        with self._link.calling(ScanServiceStub) as site:
+            responses = site.Scan(_requests(files, explain), timeout=TRANSFER_SECONDS)
+            return [finding for response in responses for finding in response.findings]
+
+    def _renew(self) -> None:
+        if time.monotonic() >= self._next_renewal:
+            self._next_renewal = time.monotonic() + _RENEWAL_SECONDS
+            with suppress(OSError, UnavailableError):  # read-only keys are renewed by whoever put them there
+                self._link.renew_if_due()
+
+
+def _requests(files: Iterable[tuple[str, bytes]], explain: bool) -> Iterator[pb.ScanRequest]:
+    """Small files share a message, and large ones span several."""
+    request, size = pb.ScanRequest(explain=explain), 0
+    for written, content in files:
+        name = written.encode(errors="backslashreplace").decode()[:_NAME_CHARACTERS]
+        for start in range(0, len(content) or 1, _MESSAGE_BYTES):
+            piece = content[start : start + _MESSAGE_BYTES]
+            if size + len(piece) > _MESSAGE_BYTES or len(request.uploads) == MAX_UPLOADS // 2:
+                yield request
+                request, size = pb.ScanRequest(explain=explain), 0
+            request.uploads.add(name=name, content=piece, more=start + len(piece) < len(content))
+            size += len(piece)
+    yield request
