@@ -69,7 +69,9 @@ class Board:
                 seen.sits_out_run,
             ):
                 self._for_coordinator.notify()
-            self._for_sites.wait_for(lambda: self._closed or any(news()), seconds)
+            self._for_sites.wait_for(
+                lambda: self._closed or any(news()) or self._members.is_revoked(site), seconds
+            )
             return news()
 
     def round_awaiting(self, site: str, task_id: bytes) -> Round | None:

@@ -44,6 +44,9 @@ class Members:
     def is_active(self, name: str) -> bool:
         return name in self._members and self._members[name].status == Status.ACTIVE
 
+    def is_revoked(self, name: str) -> bool:
+        return self._members[name].status == Status.REVOKED
+
     def check(self, site: Identity) -> None:
         member = self._members.get(site.name)
         if member is None or member.invitation != site.scope:

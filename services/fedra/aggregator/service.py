@@ -46,6 +46,7 @@ class Aggregator(Service):
             authority.federation, settings.auto_release,
         )  # fmt: skip
         coordinator.announce()
+        telemetry.recall(coordinator.runs, members)
 
         def check_standing(caller: Identity) -> None:
             members.check(caller) if caller.role == Role.SITE else revocations.check(caller)

@@ -28,6 +28,7 @@ from fedra.v1.federation_pb2_grpc import FederationServiceServicer
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 20
+_MAX_MAGNITUDE = 1e30
 
 
 class SiteCalls(FederationServiceServicer):
@@ -65,7 +66,7 @@ class SiteCalls(FederationServiceServicer):
     ) -> pb.PushUpdateResponse:
         site, request = caller_of(context).identity.name, Reader(request_iterator)
         if current := self._board.round_awaiting(site, request.head.task_id):
-            answer = _admit(site, current, request)
+            answer = admit(site, current, request)
             if self._board.answer(site, current.id, answer):
                 receipt = pb.RECEIPT_INVALID if answer.fault else pb.RECEIPT_ADMITTED
                 return pb.PushUpdateResponse(receipt=receipt, reason=answer.fault or "")
@@ -86,7 +87,7 @@ class SiteCalls(FederationServiceServicer):
         )
 
 
-def _admit(site: str, current: Round, request: Reader[pb.PushUpdateRequest]) -> Answer:
+def admit(site: str, current: Round, request: Reader[pb.PushUpdateRequest]) -> Answer:
     """Check one answer on its own: its report, its count, and its weights' size, shapes and values."""
     network = current.run.plan.network
     try:
@@ -96,6 +97,8 @@ def _admit(site: str, current: Round, request: Reader[pb.PushUpdateRequest]) -> 
         if not request.head.samples:
             raise ModelError("it claims to have trained on no samples")
         weights = network.load(request.blob(weights_limit(network)))
+        if max(weights.max(), -weights.min()) > _MAX_MAGNITUDE:
+            raise ModelError("its weights are so large that an average could overflow")
     except (ModelError, LimitError) as error:
         return Answer(fault=f"malformed update: {error}")
     return Answer(report, Update(site, weights, request.head.samples))

@@ -4,10 +4,13 @@ import logging
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from fedra.aggregator.runs import Run
+from fedra.aggregator.members import Members
+from fedra.aggregator.runs import Run, Runs
 from fedra.learning.rounds import RoundRecord
 
 log = logging.getLogger(__name__)
+
+_RECALLED_ROUNDS = 20
 
 
 class Telemetry:
@@ -36,6 +39,21 @@ class Telemetry:
     def committed(self, run: Run, record: RoundRecord, seconds: float) -> None:
         self._seconds.observe(seconds)
         self.progress.set_to_current_time()
+        self._show(record)
+        for verdict in record.verdicts:
+            self._rejections.labels(verdict.site).inc(not verdict.accepted)
+        _log_round(run, record)
+
+    def recall(self, runs: Runs, members: Members) -> None:
+        """Set the gauges from the last stored rounds, so that a restart neither blanks nor silences them."""
+        if latest := runs.get():
+            for _, record in runs.rounds(latest.id, after=latest.committed - _RECALLED_ROUNDS):
+                self._show(record)
+        for member in members:
+            if not members.is_active(member.name):
+                self.forget(member.name)
+
+    def _show(self, record: RoundRecord) -> None:
         self.round.set(record.round)
         self._participants.set(len(record.verdicts))
         for figure, value in record.figures.items():
@@ -44,12 +62,10 @@ class Telemetry:
         self._weights.clear()
         for verdict in record.verdicts:
             self._weights.labels(verdict.site).set(verdict.weight)
-            self._rejections.labels(verdict.site).inc(not verdict.accepted)
             streak = self._streaks.labels(verdict.site)
             streak.set(0) if verdict.accepted else streak.inc()
             for name, score in verdict.scores.items():
                 self._scores.labels(verdict.site, name).set(score)
-        _log_round(run, record)
 
     def forget(self, site: str) -> None:
         """End the alert about a site that the operator has dealt with."""

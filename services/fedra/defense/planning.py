@@ -4,9 +4,9 @@ from fedra.errors import SettingsError
 from fedra.features.fields import PE_FIELDS
 from fedra.features.labels import Classes
 from fedra.features.samples import Samples
-from fedra.learning import recipes
 from fedra.learning.model import Model
 from fedra.learning.model_file import MAX_MODEL_BYTES
+from fedra.learning.recipes import make_plan, start_from
 from fedra.rpc.messages import weights_limit
 from fedra.rpc.runs import RunSettings
 
@@ -14,10 +14,10 @@ from fedra.rpc.runs import RunSettings
 def first_model(run: RunSettings, reference: Samples | None, parent: Model | None) -> Model:
     classes = run.classes or _known_classes(reference, parent)
     if parent:
-        plan, weights = recipes.start_from(parent, classes)
+        plan, weights = start_from(parent, classes)
     else:
         fields = run.fields or (reference.fields if reference else PE_FIELDS)
-        plan = recipes.make_plan(run.recipe, fields, classes, reference and reference.select(fields))
+        plan = make_plan(run.recipe, fields, classes, reference and reference.select(fields))
         if run.hidden:
             plan = plan.model_copy(update={"network": plan.network.model_copy(update={"hidden": run.hidden})})
         if weights_limit(plan.network) > MAX_MODEL_BYTES:

@@ -1,8 +1,10 @@
 """The operator's client of the aggregator."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
+from fedra.errors import UnavailableError
 from fedra.learning.rounds import RoundRecord
 from fedra.rpc.blobs import Reader
 from fedra.rpc.link import CALL_SECONDS, TRANSFER_SECONDS, Link
@@ -40,23 +42,24 @@ class Operator:
                 yield one.run, RoundRecord(one.round, verdicts, dict(sorted(one.figures.items())))
 
     def watch(
-        self,
-        run_id: int,
-        on_round: Callable[[RoundRecord, pb.Run], None],
-        on_remark: Callable[[str], None],
-        after: int = 0,
+        self, run_id: int, on_round: Callable[[RoundRecord, pb.Run], None], on_remark: Callable[[str], None]
     ) -> pb.Run:
-        """Follow a run to its end, from its first round or from the one after `after`."""
-        known = None
-        while known is None or known.state == "running":
-            run = self.run(known.id if known else run_id, known)
-            for _, record in self.rounds(run.id, after) if run.committed_rounds > after else ():
-                on_round(record, run)
-                after = record.round
-            if run.remark and (known is None or run.remark != known.remark):
-                on_remark(run.remark)
-            known = run
-        return known
+        """Follow a run to its end, also across a restart of the aggregator."""
+        run, after, said = self.run(run_id), 0, ""
+        while True:
+            try:
+                for _, record in self.rounds(run.id, after) if run.committed_rounds > after else ():
+                    on_round(record, run)
+                    after = record.round
+                if run.state != "running":
+                    return run
+                if said != (said := run.remark) and said:
+                    on_remark(said)
+                run = self.run(run.id, known=run)
+            except UnavailableError:
+                if said != (said := "waiting for the aggregator"):
+                    on_remark(said)
+                time.sleep(1)
 
     def sites(self) -> list[pb.Site]:
         with self.calling() as aggregator:

@@ -109,7 +109,15 @@ def _read(path: Path) -> dict[str, Any]:
         written = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise SettingsError(f"{path} is not TOML in UTF-8: {error}") from error
-    return {name.lower(): value for name, value in written.items()}
+    if private := [name for name in written if name.startswith("_")]:  # these would steer the reader itself
+        raise SettingsError(f"invalid setting in {path}: {private[0]}")
+    return _lowered(written)
+
+
+def _lowered(table: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name.lower(): _lowered(value) if isinstance(value, dict) else value for name, value in table.items()
+    }
 
 
 def _lines(values: Mapping[str, Any], prefix: str = "") -> list[str]:

@@ -1,6 +1,5 @@
 """Whether a site will do what a task asks."""
 
-import math
 import time
 from collections import deque
 
@@ -33,7 +32,7 @@ class Consent:
         """Count a task that is about to be done, unless it is too much."""
         if samples < self._limits.min_samples:
             raise LimitError(f"the site has fewer than {self._limits.min_samples} samples to train on")
-        self._check("max_steps", plan.training.epochs * math.ceil(samples / plan.training.batch_size))
+        self._check("max_steps", plan.training.schedule(samples)[0])
         times = self._task_times
         if len(times) == times.maxlen and time.monotonic() - times[0] < _DAY_SECONDS:
             raise LimitError("the run asks for more than the site's limits.max_tasks_per_day")

@@ -113,7 +113,7 @@ class _Doctor:
             elif error.verify_code in _OUT_OF_DATE:
                 cause = "is not valid at this machine's time: check the clock"
             else:
-                cause = "is from another authority: a proxy or firewall intercepts TLS, and must exempt this address"
+                cause = "is from another authority: a proxy intercepts TLS, and must exempt this address"
             raise TrustError(f"the certificate at {self._link.address} {cause}") from error
         except OSError as error:
             raise TrustError(f"what answers at {self._link.address} does not speak TLS: {error}") from error

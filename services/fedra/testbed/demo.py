@@ -19,6 +19,8 @@ from fedra.testbed.results import digest
 from fedra.v1 import operator_pb2 as pb
 
 _START_SECONDS = 600
+_HOPELESS = ("waiting for the disk", "internal error")
+"""What an operator would wait out and mend, and the demo cannot."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,12 @@ def run(parties: Path, testbed: Testbed, on_round: Callable[[RoundRecord], None]
             quorum = _await_run(processes, operator).quorum
 
             def on_remark(remark: str) -> None:
-                if testbed.sites - sum(bool(site.sitting_out) for site in operator.sites()) < quorum:
+                processes.check()
+                willing = testbed.sites - sum(bool(site.sitting_out) for site in operator.sites())
+                if willing < quorum or any(cause in remark for cause in _HOPELESS):
                     raise FedraError(f"the run cannot go on: it is {remark}")
 
-            try:
-                ended = operator.watch(0, record, on_remark)
-            finally:
-                processes.check()
+            ended = operator.watch(0, record, on_remark)
             if not ended.model_version:
                 raise FedraError(f"the run has {ended.state}: {ended.remark}")
             listing = next(model for model in operator.models() if model.version == ended.model_version)

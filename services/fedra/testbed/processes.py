@@ -30,6 +30,8 @@ def free_addresses() -> Iterator[str]:
 class Processes:
     """Its processes end with it, even if it is killed."""
 
+    entry_point = "fedra.testbed.party"
+
     def __init__(self, folder: Path, sites: Sequence[str]) -> None:
         self.folder = folder
         self.names = ["aggregator", "defense", *sites, *map(extractor_of, sites)]
@@ -68,7 +70,7 @@ class Processes:
             settings = {f"FEDRA_{setting.upper()}": value for setting, value in self.settings[name].items()}
             with (home / LOG_FILE).open("ab") as log:
                 self.running[name] = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "fedra.testbed.party", kind, home, "--until-stdin-closes"],
+                    [sys.executable, "-P", "-m", self.entry_point, kind, home, "--until-stdin-closes"],
                     stdin=subprocess.PIPE, stdout=log, stderr=log, env=inherited | settings,
                     start_new_session=True,  # Ctrl-C is the parent's to handle
                 )  # fmt: skip

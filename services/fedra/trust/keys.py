@@ -9,7 +9,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fedra.errors import TrustError
+from fedra.errors import RefusedError, TrustError
 from fedra.files import write_atomically
 
 PrivateKey = ec.EllipticCurvePrivateKey
@@ -48,9 +48,9 @@ def requested_key(pem: bytes) -> PublicKey:
         request = x509.load_pem_x509_csr(pem)
         key, proven = request.public_key(), request.is_signature_valid
     except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion) as error:
-        raise TrustError("the signing request is malformed") from error
+        raise RefusedError("the signing request is malformed") from error
     if not (proven and isinstance(key, PublicKey) and isinstance(key.curve, ec.SECP256R1)):
-        raise TrustError("the signing request must be signed with its own P-256 key")
+        raise RefusedError("the signing request must be signed with its own P-256 key")
     return key
 
 
