@@ -79,6 +79,7 @@ class Federation(ExitStack):
         return self._start("defense", Defense, DefenseSettings, defaults | settings)
 
     def start_aggregator(self, **settings):
+        self.operator.link.close()  # or it would still be backing off from the last aggregator
         defaults = {"listen": self.address, "address": self.address, "defense": self._defense}
         return self._start("aggregator", Aggregator, AggregatorSettings, defaults | settings)
 

@@ -14,15 +14,20 @@ EMPTY_REPORT = pb.Report(clean=[0] * (len(EDGES) + 1), ransomware=[0] * (len(EDG
 
 class Puppet:
     def __init__(self, federation, name, **joining_options):
-        self.name = name
+        self.name, self.notice = name, pb.ReleaseNotice()
         self.link = joining.uplink(federation.join(name, **joining_options))
         federation.callback(self.link.close)
 
     def pull(self, seconds=30, **fields):
         """The next task, or None. Its weights and network are kept."""
         with self.link.calling(FederationServiceStub) as aggregator:
-            response = Reader(aggregator.PullTask(pb.PullTaskRequest(**fields), timeout=2 * seconds))
-            self.notice = response.head.notice
+            response = Reader(
+                aggregator.PullTask(
+                    pb.PullTaskRequest(notice_sequence=self.notice.sequence, **fields), timeout=2 * seconds
+                )
+            )
+            if response.head.HasField("notice"):
+                self.notice = response.head.notice
             if not response.head.HasField("task"):
                 return None
             self.task = response.head.task
@@ -43,5 +48,5 @@ class Puppet:
             return aggregator.PushUpdate(stream(pb.PushUpdateRequest, [blob], **fields), timeout=60)
 
     def answer(self, *arguments, **options):
-        assert self.pull()
+        assert self.pull() or self.pull()  # the first answer may be a notice alone
         return self.push(*arguments, **options)

@@ -1,0 +1,51 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedra.errors import SettingsError
+from fedra.rpc.settings import write_settings
+from fedra.site.settings import SiteSettings
+
+
+def test_the_environment_wins_over_the_file_and_paths_start_at_home(tmp_path, monkeypatch):
+    (tmp_path / "fedra.toml").write_text(
+        'extractor = "a:1"\nkeys = "k"\n[limits]\nmax_epochs = 3\nmin_samples = 4'
+    )
+    monkeypatch.setenv("FEDRA_EXTRACTOR", "b:2")
+    monkeypatch.setenv("FEDRA_LIMITS__MIN_SAMPLES", "5")
+    settings = SiteSettings.load(tmp_path)
+    assert (settings.extractor, settings.keys) == ("b:2", tmp_path / "k")
+    assert (settings.limits.max_epochs, settings.limits.min_samples) == (3, 5)
+
+
+def test_a_file_as_notepad_saves_it_reads_the_same(tmp_path):
+    (tmp_path / "fedra.toml").write_bytes(
+        b"\xef\xbb\xbfScan_Only = true\r\n\r\n[Limits]\r\nMAX_EPOCHS = 3\r\n"
+    )
+    settings = SiteSettings.load(tmp_path)
+    assert (settings.scan_only, settings.limits.max_epochs) == (True, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ('listen = "7003"', "listen: must be HOST:PORT"),
+        ("scan_onyl = true", "scan_onyl"),
+        ("limits.max_epochs = -1", "limits.max_epochs"),
+        ("listen = ", "not TOML"),
+        ("_env_file = 'x'", "_env_file"),
+        ('proxy = "socks://user:hunter2@proxy"', "proxy"),
+    ],
+)
+def test_a_bad_setting_is_named_without_its_value(tmp_path, text, named):
+    (tmp_path / "fedra.toml").write_text(text)
+    with pytest.raises(SettingsError, match=named) as caught:
+        SiteSettings.load(tmp_path)
+    assert "hunter2" not in str(caught.value)
+
+
+@given(names=st.lists(st.text()))
+def test_any_text_survives_being_written(tmp_path_factory, names):
+    home = tmp_path_factory.getbasetemp() / "written"
+    write_settings(home, {"ignore_columns": names})
+    assert SiteSettings.load(home).ignore_columns == names

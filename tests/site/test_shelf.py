@@ -1,0 +1,105 @@
+"""What a site installs."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fedra.errors import ModelError, TrustError
+from fedra.learning import model_file
+from fedra.site import joining
+from fedra.site.shelf import Shelf
+from fedra.site.store import SampleStore
+from fedra.site.vault import Vault
+from fedra.trust import signing
+from fedra.trust.authority import Authority
+from tests.support.federation import eventually, trusted_samples
+from tests.support.puppet import Puppet
+
+
+@pytest.fixture
+def notices(federation):
+    """The notices of releases 1 and 2, and of a rollback to 1."""
+    trainer, notices = Puppet(federation, "trainer"), []
+    for call, version in (("ApproveModel", 1), ("ApproveModel", 2), ("RollBack", 1)):
+        if call == "ApproveModel":
+            federation.start_run(rounds=1, quorum=1)
+            trainer.answer(0.1 * version)
+            trainer.answer()
+            federation.await_end()
+        federation.call(call, version=version)
+        trainer.pull()
+        notices.append(trainer.notice)
+    return notices
+
+
+@pytest.fixture
+def site(federation):
+    settings = federation.join("a")
+    with (
+        closing(Vault(settings.home, settings.store_key_path)) as vault,
+        closing(joining.uplink(settings)) as link,
+    ):
+
+        def follow(notice, **changes):
+            shelf = Shelf(settings.model_copy(update=changes), follow.store)
+            shelf.follow(notice, link)
+            return shelf.model and shelf.model.version
+
+        follow.store = SampleStore(vault)
+        yield follow
+
+
+def test_an_older_model_comes_only_by_a_signed_rollback(site, notices):
+    first, second, rollback = notices
+    assert [site(first), site(second)] == [1, 2]
+    with pytest.raises(TrustError, match="older"):
+        site(first)
+    first.sequence = rollback.sequence
+    with pytest.raises(TrustError, match="signature"):
+        site(first)
+    assert site(rollback) == 1
+
+
+def test_a_pinned_version_stays(site, notices):
+    assert [site(notice, pin_version=1) for notice in notices] == [1, 1, 1]
+
+
+def test_what_the_aggregator_sends_must_be_the_signed_model_of_the_notice(
+    federation, site, notices, monkeypatch
+):
+    wanted, other = federation.operator.export(1), federation.operator.export(2)
+    model, forger = (
+        model_file.parse(wanted).model,
+        Authority.create_root("test", "root").create_release_signer(),
+    )
+    forged = model_file.dump(replace(model, threshold=1), lambda digest: signing.sign(forger, digest))
+    flipped = wanted[:-200] + bytes([wanted[-200] ^ 1]) + wanted[-199:]
+    for content, cause in (
+        (other, "another model"),
+        (forged, "signature"),
+        (model_file.dump(model), "not signed"),
+        (flipped, "altered"),
+    ):
+        monkeypatch.setattr(Shelf, "_fetch", lambda *_, content=content: content)
+        with pytest.raises((TrustError, ModelError), match=cause):
+            site(notices[0])
+    assert not (federation.folder / "a" / "model.fedra").exists()
+
+
+def test_a_release_that_flags_the_sites_clean_samples_is_declined(federation, site, notices, caplog):
+    samples = trusted_samples()
+    model = model_file.parse(federation.operator.export(1)).model
+    assert model.predict(samples.select(model.plan.fields).values).flagged.mean() > 0.5
+    site.store.put_table("clean", replace(samples, labels=np.full(len(samples), "benign")))
+    assert site(notices[0]) is None
+    assert "declined model 1: it flags" in caplog.text
+    assert site(notices[0], max_false_alarms=1) == 1
+
+
+def test_a_running_site_follows_releases_and_rollbacks(federation, notices):
+    site = federation.start_site("b", scan_only=True)
+    eventually(lambda: site.shelf.model and site.shelf.model.version == 1)
+    federation.call("RollBack", version=2)
+    eventually(lambda: site.shelf.model.version == 2)

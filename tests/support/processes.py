@@ -1,0 +1,25 @@
+"""A testbed of real processes, one per service."""
+
+from contextlib import closing, suppress
+
+from fedra.errors import RefusedError, UnavailableError
+from fedra.testbed import provisioning
+from fedra.testbed.processes import Processes
+
+
+def provisioned(folder, **choices):
+    testbed = provisioning.Testbed(**choices)
+    provisioning.provision(folder, testbed, testbed.layout(print), "127.0.0.1:1")
+    return Processes(folder, testbed.names)
+
+
+def current_run(processes):
+    """The run, or None while the aggregator is away or has not started one."""
+    operator = processes.operator()
+    with closing(operator.link), suppress(UnavailableError, RefusedError):
+        return operator.run()
+
+
+def committed(processes):
+    run = current_run(processes)
+    return run.committed_rounds if run else 0
