@@ -1,6 +1,7 @@
 """Models, weights and files in chunks, each with a cap and a digest."""
 
 import hashlib
+import io
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -8,6 +9,8 @@ from fedra.errors import LimitError, RefusedError
 from fedra.v1.common_pb2 import Chunk
 
 CHUNK_BYTES = 1 << 20
+_LEAST_CHUNK_BYTES = 1 << 14
+"""Only a blob's last chunk may be smaller: a stream of crumbs is not waited for."""
 
 
 class _HasChunk(Protocol):
@@ -21,9 +24,9 @@ Message = TypeVar("Message", bound=_HasChunk)
 class Blob:
     """Content that is hashed once, however often it is sent."""
 
-    def __init__(self, content: bytes, sha256: bytes | None = None) -> None:
+    def __init__(self, content: bytes) -> None:
         self.content = content
-        self.sha256 = sha256 or hashlib.sha256(content).digest()
+        self.sha256 = hashlib.sha256(content).digest()
 
     def chunks(self) -> Iterator[dict[str, Any]]:
         yield {"data": self.content[:CHUNK_BYTES], "size": len(self.content), "sha256": self.sha256}
@@ -52,15 +55,16 @@ class Reader(Generic[Message]):
         first, self._pending = (self._pending or self._next()).chunk, None
         if first.size > limit:
             raise LimitError(f"{first.size:,} bytes are over the limit of {limit:,}")
-        parts = [first.data]
-        missing = first.size - len(parts[0])
-        while missing > 0 and len(parts[-1]) >= CHUNK_BYTES // 64:  # a stream of crumbs is not waited for
-            parts.append(self._next().chunk.data)
-            missing -= len(parts[-1])
-        content = b"".join(parts)
-        if missing or hashlib.sha256(content).digest() != first.sha256:
+        content, digest, data = io.BytesIO(), hashlib.sha256(), first.data
+        while True:
+            content.write(data)
+            digest.update(data)
+            if content.tell() >= first.size or len(data) < _LEAST_CHUNK_BYTES:
+                break
+            data = self._next().chunk.data
+        if content.tell() != first.size or digest.digest() != first.sha256:
             raise RefusedError("the content does not match its announced size and digest")
-        return content
+        return content.getvalue()
 
     def finish(self) -> None:
         """Wait for the end of the stream, so that the sender sees its call succeed."""
