@@ -10,6 +10,8 @@ from fedra.scanning.formats import HEAD_BYTES, MAIL, ZIP, container_format
 from fedra.scanning.items import Candidate, Place, Unanalysed
 from fedra.scanning.limits import Budget, Exhausted, Limits, Refused
 
+NEITHER = "neither a PE file nor a container"
+
 _DEFAULT_LIMITS = Limits()
 
 
@@ -40,7 +42,7 @@ def _unpack(
             yield Candidate(place, content)
         if kind is None:
             if not is_pe:
-                yield Unanalysed(place, "skipped", "neither a PE file nor a container")
+                yield Unanalysed(place, "skipped", NEITHER)
             return
         try:
             yield from _open(place, kind, file, passwords, budget)

@@ -18,15 +18,20 @@ STANDARD_INPUT = "-"
 
 def walk(paths: Iterable[str], passwords: Sequence[str] = ()) -> Iterator[Candidate | Unanalysed]:
     """Everything under these paths, in their order and then by name, with containers opened."""
+    for found in files(paths):
+        if isinstance(found, Unanalysed):
+            yield found
+        else:
+            yield from unpack(*found, passwords)
+
+
+def files(paths: Iterable[str]) -> Iterator[tuple[str, Path | bytes] | Unanalysed]:
+    """The same, unopened: each file's name with its path, or with the content of standard input."""
     for path in paths:
         if path == STANDARD_INPUT:
-            yield from _standard_input(passwords)
-            continue
-        for found in _files(path):
-            if isinstance(found, Unanalysed):
-                yield found
-            else:
-                yield from unpack(found, Path(found), passwords)
+            yield _standard_input()
+        else:
+            yield from (one if isinstance(one, Unanalysed) else (one, Path(one)) for one in _files(path))
 
 
 def listed_paths(listing: BufferedIOBase) -> Iterator[list[str]]:
@@ -49,15 +54,14 @@ def _decoded(lines: list[bytes], separator: bytes) -> list[str]:
     return [f"./{name}" if name == STANDARD_INPUT else name for name in names]
 
 
-def _standard_input(passwords: Sequence[str]) -> Iterator[Candidate | Unanalysed]:
+def _standard_input() -> tuple[str, bytes] | Unanalysed:
     content = sys.stdin.buffer.read(Limits.member_bytes + 1)
     if len(content) > Limits.member_bytes:
         reason = (
             f"over the limit of {mebibytes(Limits.member_bytes)} for standard input: name the file instead"
         )
-        yield Unanalysed(Place(STANDARD_INPUT), "error", reason)
-    else:
-        yield from unpack(STANDARD_INPUT, content, passwords)
+        return Unanalysed(Place(STANDARD_INPUT), "error", reason)
+    return STANDARD_INPUT, content
 
 
 def _files(top: str) -> Iterator[str | Unanalysed]:

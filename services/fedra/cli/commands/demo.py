@@ -20,7 +20,8 @@ def demo(
         typer.Option("--data", metavar="DATA", help=f"{options.DATA_HELP} Default: synthetic files."),
     ] = None,
     folder: Annotated[
-        Path, typer.Option("--dir", metavar="DIR", file_okay=False, help="Where the model, keys and logs go.")
+        Path,
+        typer.Option("--dir", metavar="DIR", file_okay=False, help="For the model, report, keys and logs."),
     ] = Path("fedra-demo"),
     sites: Annotated[int, typer.Option(min=1, max=32, help="How many sites. Each is two processes.")] = 4,
     rounds: federation.Rounds = None,
@@ -42,6 +43,8 @@ def demo(
     from fedra.defense.catalogue import check_defense
     from fedra.files import write_atomically
     from fedra.learning import model_file, recipes
+    from fedra.reporting.page import render
+    from fedra.reporting.results import Results
     from fedra.testbed import attacks, results
     from fedra.testbed.demo import prepare, run
     from fedra.testbed.provisioning import Testbed
@@ -74,6 +77,7 @@ def demo(
             "settings": testbed.model_dump(),
         }
         write_atomically(folder / "results.json", dumps(summary).encode())
+        write_atomically(folder / "report.html", render(Results.model_validate(summary)).encode())
 
     print_json(summary) if json else federation.print_outcome(summary, alone)
     command = ["fedra", "scan", "PATH", "--model", str(model_path)]
@@ -84,4 +88,5 @@ def demo(
         say(
             f"The gate did not release the model, so it is unsigned: {'; '.join(ending.listing.gate.reasons)}"
         )
+    say(f"See what happened: {folder / 'report.html'}")
     say(f"Scan with it: {shlex.join(command if layout.test.is_pe else [*command, '--table'])}")

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,13 +21,22 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+Judge = Callable[[list[str]], Iterator[Verdict]]
+
 
 @app.command()
 def scan(
-    model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="A model file.")],
     paths: Annotated[
         list[str] | None,
         typer.Argument(metavar="PATH...", help="Files and folders, or - for standard input."),
+    ] = None,
+    model: Annotated[Path | None, typer.Option("--model", metavar="MODEL", help="A model file.")] = None,
+    site: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Scan through a running site, in place of --model."),
+    ] = None,
+    keys: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="With --site: your folder from `fedra identity issue`.")
     ] = None,
     file_list: Annotated[
         str | None,
@@ -44,24 +53,41 @@ def scan(
     json: Json = False,
 ) -> None:
     """Say which files are ransomware. Exit 0: none found, 1: found, else 2: not all could be analysed."""
-    from fedra.extractor.pool import Pool
-    from fedra.scanning.parsing import parse
-    from fedra.scanning.walking import walk
-
     if not paths and file_list is None:
         raise SettingsError("name the files or folders to scan, or - for standard input")
     groups = _path_groups(paths or [], file_list)
     with ExitStack() as stack:
-        pool = None if table else stack.enter_context(Pool())  # its first worker starts while the model loads
-        scanner = _scanner(model, trust, explain)
-        if pool is None:
-            verdicts = (verdict for group in groups for path in group for verdict in scanner.rows(Path(path)))
+        if model and not (site or keys):
+            judge = _offline(stack, model, table, trust, explain)
+        elif site and keys and not (model or table or trust):
+            judge = _through_site(stack, site, keys, explain)
         else:
-            verdicts = (
-                verdict for group in groups for verdict in scanner.files(parse(walk(group), pool.extract))
-            )
-        outcomes = _print(verdicts, only_hits, json, signer_verified=trust is not None)
+            raise SettingsError("give --model MODEL, or else --site and --keys without --table and --trust")
+        verdicts = (verdict for group in groups for verdict in judge(group))
+        outcomes = _print(verdicts, only_hits, json, signer_verified=bool(trust or site))
     raise typer.Exit(exit_code(outcomes))
+
+
+def _offline(stack: ExitStack, model: Path, table: bool, trust: Path | None, explain: bool) -> Judge:
+    from fedra.extractor.pool import Pool
+    from fedra.scanning.parsing import parse
+    from fedra.scanning.walking import walk
+
+    pool = None if table else stack.enter_context(Pool())  # its first worker starts while the model loads
+    scanner = _scanner(model, trust, explain)
+    if pool is None:
+        return lambda paths: (verdict for path in paths for verdict in scanner.rows(Path(path)))
+    return lambda paths: scanner.files(parse(walk(paths), pool.extract))
+
+
+def _through_site(stack: ExitStack, address: str, keys: Path, explain: bool) -> Judge:
+    from fedra.cli.remote_scan import RemoteScanner
+    from fedra.rpc.scan_client import ScanClient
+
+    scanner = RemoteScanner(stack.enter_context(ScanClient(address, keys)), explain)
+    model = scanner.model
+    _introduce(model.version, model.threshold, "verified by the site", model.synthetic)
+    return scanner.files
 
 
 def _path_groups(paths: list[str], file_list: str | None) -> Iterator[list[str]]:
@@ -84,10 +110,14 @@ def _scanner(path: Path, trust: Path | None, explain: bool) -> "Scanner":
 
         verify(trust.read_bytes(), file.digest, file.signature)
     signer = "verified" if trust else "unverified (check it with --trust)"
-    say(f"Model version {file.model.version}, threshold {file.model.threshold:.3f}, signer {signer}")
-    if file.model.plan.classes.synthetic:
-        say("This model was trained on synthetic files: its verdicts say nothing about real ones.")
+    _introduce(file.model.version, file.model.threshold, signer, file.model.plan.classes.synthetic)
     return Scanner(file.model, explain)
+
+
+def _introduce(version: int, threshold: float, signer: str, synthetic: bool) -> None:
+    say(f"Model version {version}, threshold {threshold:.3f}, signer {signer}")
+    if synthetic:
+        say("This model was trained on synthetic files: its verdicts say nothing about real ones.")
 
 
 def _print(
