@@ -20,6 +20,8 @@ from fedra.site.vault import Vault
 
 MAX_FILES = 10_000
 """Each new release scores them all before its first verdict."""
+_ROUNDING = 1e-6
+"""The last digits of a score depend on the size of its batch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +56,7 @@ class Calibration:
         """The model with the lowest threshold that keeps the rate, and no lower than its recipe allows."""
         scores = np.sort(self.scores(model))
         first_to_pass = scores[-1 - int(self.false_alarms * len(scores))]
-        needed = min(float(np.nextafter(first_to_pass, 2)), 1)
+        needed = min(float(first_to_pass) + _ROUNDING, 1)
         return replace(model, threshold=max(needed, model.plan.lowest_threshold))
 
 
