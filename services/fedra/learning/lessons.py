@@ -18,13 +18,15 @@ BALANCE = 0.5
 """A class is drawn in proportion to this power of its size, so rare families are seen more often."""
 SMOOTHING = 0.02
 """Nothing is taught as certain. That keeps margins on one scale, whatever the data."""
-DISGUISED = 0.3
+DROPOUT = 0.2
+"""The share of inputs that are hidden, in tables other than PE headers."""
+DISGUISED = 0.2
 """The share of ransomware that is shown with the marks of a DLL, a signature and a checksum."""
-BACKGROUND = 0.08
+BACKGROUND = 0.04
 """The share of made-up headers. They teach that what resembles nothing is not ransomware for that alone."""
-BACKGROUND_SCORE = 0.15
-STRAY_TOKENS = 0.04
-"""The share of buckets set at random in a made-up header, so that an update leaves none untouched."""
+BACKGROUND_SCORE = 0.05
+STRAY_TOKENS = 0.06
+"""The share of buckets set at random in a made-up header, so that a touched one proves nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Lesson:
     families: Inputs
     """The probability of each family to be learnt for each row. All are zero where there is none to learn."""
     priors: Inputs
-    """The logarithm of how common each family is at this site."""
+    """The logarithm of how often each family is drawn at this site."""
 
     @classmethod
     def of(cls, plan: Plan, values: Values, targets: Targets, rows: int, random: np.random.Generator) -> Self:
@@ -47,13 +49,19 @@ class Lesson:
             inputs,
             np.where(ransomware, 1 - SMOOTHING, SMOOTHING).astype(np.float32),
             (drawn[:, None] == np.arange(1, len(plan.classes.names))).astype(np.float32),
-            np.log(counts[2:] + 0.1, dtype=np.float32),
+            BALANCE * np.log(counts[2:] + 0.01, dtype=np.float32),
         )
         if isinstance(plan.encoder, Headers):
             centre = np.array(plan.encoder.centre or [0] * plan.encoder.width, dtype=np.float32)
             lesson._disguise(ransomware, centre, random)
             lesson._add_background(centre, random)
+        else:
+            lesson._drop_inputs(random)
         return lesson
+
+    def _drop_inputs(self, random: np.random.Generator) -> None:
+        kept = random.integers(256, size=self.inputs.shape, dtype=np.uint8) >= 256 * DROPOUT
+        np.multiply(self.inputs, kept * np.float32(1 / (1 - DROPOUT)), out=self.inputs)
 
     def _disguise(self, ransomware: NDArray[np.bool_], centre: Inputs, random: np.random.Generator) -> None:
         traits = self.inputs[:, -PLAIN_TRAITS:]
@@ -68,7 +76,8 @@ class Lesson:
         usual, stray = random.random((2, len(rows), len(centre)), dtype=np.float32)
         tokens = (usual < np.abs(centre)) * np.sign(centre) + (stray < STRAY_TOKENS / 2)
         self.inputs[rows] = tokens - (stray > 1 - STRAY_TOKENS / 2) - centre
-        self.scores[rows], self.families[rows] = BACKGROUND_SCORE, 0
+        self.scores[rows] = BACKGROUND_SCORE
+        self.families[rows] = np.exp(self.priors) / np.exp(self.priors).sum()  # no family stands out
 
 
 def _draw(class_sizes: NDArray[np.int64], rows: int, random: np.random.Generator) -> NDArray[np.intp]:

@@ -28,9 +28,14 @@ class LocalData:
 
     @classmethod
     def of(cls, plan: Plan, samples: Samples) -> Self:
-        """Hold out by group hash, so that a sample stays on its side as others come and go."""
+        """Hold out by group hash, so that a sample stays on its side as others come and go.
+
+        A class that would lose half of its samples or more holds none out: it could not be learnt.
+        """
         targets = plan.classes.targets(samples.labels)
         mapped, held_out = targets != UNMAPPED_TARGET, samples.groups() % HELD_OUT_ONE_IN == 0
+        _, label, sizes = np.unique(targets, return_inverse=True, return_counts=True)
+        held_out &= (2 * np.bincount(label, held_out) < sizes)[label]
         names, columns = np.array([*plan.classes.names, UNKNOWN]), np.array(samples.columns(plan.fields))
         training, held = (
             Samples(plan.fields, samples.values[np.ix_(rows, columns)], names[targets[rows]])

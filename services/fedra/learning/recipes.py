@@ -18,6 +18,7 @@ from fedra.learning.network import Network, Vector
 from fedra.learning.plan import Plan, Training
 
 DEFAULT_ROUNDS = 15
+_MANY_FAMILIES = 24
 _NEWCOMER_HANDICAP = 3
 
 DRA_FIELDS = (
@@ -37,18 +38,19 @@ def _default(fields: Sequence[str], classes: Classes, reference: Samples | None)
         encoder = Headers(fields=tuple(fields), buckets=512).centred_on(reference)
     else:
         encoder = Measures.fitted(len(fields), reference)
+    hidden = (64, 32) if len(classes.families) <= _MANY_FAMILIES else (128, 128)
     return Plan(
         recipe="default",
         fields=tuple(fields),
         classes=classes,
         encoder=encoder,
-        network=Network(inputs=encoder.width, hidden=(64, 32), outputs=len(classes.names)),
+        network=Network(inputs=encoder.width, hidden=hidden, outputs=len(classes.names)),
         head="split",
         training=Training(method="balanced", learning_rate=0.4),
         false_alarms=0.005,
         # The clean software that a scanner meets is more varied than any that sites hold out.
-        lowest_threshold=0.6 if is_pe else 0.5,
-        naming_confidence=0.4,
+        lowest_threshold=0.562 if is_pe else 0.5,
+        naming_confidence=0.6 if is_pe else 0.3,
         covered=covered_kinds(reference),
     )
 
@@ -66,6 +68,7 @@ def _dra(fields: Sequence[str], classes: Classes, reference: Samples | None) -> 
         encoder=Scaled.standard(reference.select(chosen).values),
         network=Network(inputs=len(chosen), hidden=(32, 32), outputs=len(classes.names)),
         head="softmax",
+        training=Training(learning_rate=0.01),
         covered=covered_kinds(reference),
     )
 
