@@ -1,0 +1,1 @@
+"""The training job as a Flower app. The scripts for `start_server` share its job and its task."""
