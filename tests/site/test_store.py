@@ -12,8 +12,13 @@ from hypothesis import strategies as st
 from fedra.errors import DataError
 from fedra.features.cleaning import distinct
 from fedra.features.fields import PE_FIELDS
+from fedra.features.labels import Classes
 from fedra.features.samples import Samples
+from fedra.learning.local import LocalData
+from fedra.learning.recipes import make_plan
+from fedra.site import rows as site_rows
 from fedra.site.store import open_store
+from tests.support.federation import trusted_samples
 from tests.support.sites import lone_site
 
 NUMBERS = st.integers(0, 5)
@@ -72,3 +77,26 @@ def test_the_revision_follows_the_samples_across_connections(tmp_path):
         assert store.revision == first is not None
         other.relabel("a" * 64, "benign")
         assert store.revision != first
+
+
+def test_some_samples_of_a_label_are_all_of_few_and_a_share_of_many(tmp_path):
+    values = np.arange(4000.0).reshape(-1, 1)
+    with open_store(lone_site(tmp_path)) as store:
+        store.put_table("rows", Samples(("speed",), values, np.array(["benign", "akira"] * 2000)))
+        assert np.array_equal(store.some(["speed"], "benign").values, values[::2])
+        share = store.some(["speed"], "benign", about=200).values
+        assert 100 < len(share) < 300
+        assert set(share.ravel() % 2) == {0}
+        assert share.min() < 400 < 3600 < share.max()
+
+
+def test_splitting_in_place_gives_the_same_local_data(monkeypatch):
+    monkeypatch.setattr(site_rows, "_BLOCK_ROWS", 7)
+    samples = trusted_samples()
+    plan = make_plan("default", samples.fields, Classes.of(samples.labels[:-12].tolist()), None)
+    expected = LocalData.of(plan, samples)
+    found = site_rows.split_in_place(plan, samples.take(np.arange(len(samples))))
+    assert found.unmapped == expected.unmapped != {}
+    for ours, theirs in ((found.training, expected.training), (found.held_out, expected.held_out)):
+        assert np.array_equal(ours.values, theirs.values)
+        assert ours.labels.tolist() == theirs.labels.tolist() != []

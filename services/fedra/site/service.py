@@ -1,5 +1,6 @@
 """The site service: its parts, put together."""
 
+import threading
 from contextlib import closing
 from functools import partial
 
@@ -22,6 +23,9 @@ from fedra.trust.authority import Authority, due_for_renewal
 from fedra.trust.identity import Identity, Role
 from fedra.trust.invitation import Invitation
 from fedra.trust.revocation import Revocations
+
+_FIRST_SWEEP_SECONDS = 120
+"""A long import or a dead extractor keeps a site from its tasks and from rollbacks no longer than this."""
 
 
 class Site(Service):
@@ -77,6 +81,12 @@ class Site(Service):
         self.hold(link.credentials, Role.SITE, renew)
         self._joined = True
         watcher = Watcher(settings, self.store, self.extractor.extract, self.stopping.wait)
-        if self.persist(watcher.sweep):
-            self.repeat(settings.watch_seconds, watcher.sweep)
-            self.repeat(0, Participant(settings, self.store, self.shelf, link, self._worker).step)
+        swept = threading.Event()
+
+        def sweep() -> None:
+            watcher.sweep()
+            swept.set()
+
+        self.repeat(settings.watch_seconds, sweep)
+        swept.wait(_FIRST_SWEEP_SECONDS)
+        self.repeat(0, Participant(settings, self.store, self.shelf, link, self._worker).step)

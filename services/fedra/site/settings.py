@@ -34,7 +34,7 @@ class SiteSettings(ServiceSettings):
     """Host names or IP addresses by which the site's own clients reach it."""
     aggregator: Address | None = None
     """By default the address in the invitation."""
-    proxy: str | None = Field(default=None, pattern=r"^http://\S+$", repr=False)
+    proxy: str | None = Field(default=None, pattern=r"^http://([^\s/]+@)?[\w.-]+(:\d{1,5})?/?$", repr=False)
     """An HTTP CONNECT proxy for the link to the aggregator, and for no other."""
     extractor: Address = "127.0.0.1:7002"
     extractor_name: str = "extractor"

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.errors import DataError
 from fedra.features.fields import PE_FIELDS
-from fedra.features.samples import Samples, Values, mix, row_hashes
+from fedra.features.samples import Samples, row_hashes
 from fedra.site.entries import Entry
+from fedra.site.rows import Rows, unpacked
 from fedra.site.settings import SiteSettings
 from fedra.site.vault import Vault
 
@@ -24,7 +24,7 @@ Change = tuple[str, Callable[[Entry], Entry]]
 
 _BLOCK_VALUES = 1 << 19
 _BLOCK_FILES = 4096
-_COLUMNS_AT_ONCE = 8
+_HASH = np.dtype("S64")
 _NOTHING = Entry()
 
 
@@ -118,30 +118,39 @@ class SampleStore:
 
         The rows are held in memory once. An error goes to the aggregator, so it names fields and no more.
         """
-        rows, hashes = _Rows(fields), list[str]()
+        rows, hashes = Rows(fields), [np.empty(0, _HASH)]
         with self.vault.transaction():
             rows.extend(self._file_blocks(hashes))
             files = len(rows)
             rows.extend(self._table_blocks())
-        by_hash = np.argsort(np.array(hashes[:files], dtype=np.bytes_))
+        by_hash = np.argsort(np.concatenate(hashes)[:files])
         return rows.distinct(np.concatenate([by_hash, np.arange(files, len(rows))]))
 
-    def _file_blocks(self, hashes: list[str]) -> Iterator[Samples]:
-        """In the order of the vault. Each row's hash is appended to `hashes`."""
+    def some(self, fields: Sequence[str], label: str, about: int = 50_000) -> Samples:
+        """The distinct samples of one label or, of very many, a fair share: enough to measure a rate."""
+        rows, one_in = Rows(fields), 1 + self.counts()[label] // about
+        with self.vault.transaction():
+            blocks = chain(self._file_blocks([]), self._table_blocks())
+            labelled = (block.take(block.labels == label) for block in blocks)
+            rows.extend(block.take(row_hashes(block.values) % one_in == 0) for block in labelled)
+        return rows.distinct(np.arange(len(rows)))
+
+    def _file_blocks(self, hashes: list[NDArray[np.bytes_]]) -> Iterator[Samples]:
+        """In the order of the vault. Each block's hashes are appended to `hashes`."""
         files = (
             (sha256, label, entry.values) for sha256, entry in self.entries() if (label := entry.trains_as)
         )
         while block := list(islice(files, _BLOCK_FILES)):
             names, labels, values = zip(*block, strict=True)
-            hashes += names
-            yield Samples(PE_FIELDS, _matrix(b"".join(values), PE_FIELDS), np.array(labels))
+            hashes.append(np.array(names, _HASH))
+            yield Samples(PE_FIELDS, unpacked(b"".join(values), PE_FIELDS), np.array(labels))
 
     def _table_blocks(self) -> Iterator[Samples]:
         for source, table in self.tables().items():
             for block in range(table["blocks"]):
                 labels, _, values = (self.vault.get("rows", f"{block} {source}") or b"").partition(b"\0")
                 fields = tuple(table["fields"])
-                yield Samples(fields, _matrix(values, fields), np.array(json.loads(labels)))
+                yield Samples(fields, unpacked(values, fields), np.array(json.loads(labels)))
 
     def _changed(self, gained: Counter[str]) -> None:
         self.vault.put("state", "counts", json.dumps(self.counts() + gained).encode())
@@ -153,44 +162,3 @@ def open_store(settings: SiteSettings) -> Iterator[SampleStore]:
     """A connection of its own, whose reads wait for no other's work."""
     with closing(Vault(settings.home, settings.store_key_path)) as vault:
         yield SampleStore(vault)
-
-
-class _Rows:
-    """Blocks of samples joined in one buffer, which grows and is rearranged in place."""
-
-    def __init__(self, fields: Sequence[str]) -> None:
-        self._fields = tuple(fields)
-        self._content = bytearray()
-        self._labels: list[NDArray[np.str_]] = []
-        self._lack = "the site has no samples"
-
-    def __len__(self) -> int:
-        return sum(map(len, self._labels))
-
-    def extend(self, blocks: Iterable[Samples]) -> None:
-        for block in blocks:
-            try:
-                self._content += block.select(self._fields).values.tobytes()
-            except DataError as error:
-                self._lack = str(error)
-            else:
-                self._labels.append(block.labels)
-
-    def distinct(self, order: NDArray[np.intp]) -> Samples:
-        """The rows in this order, each once per label."""
-        if not self._labels:
-            raise DataError(self._lack)
-        values, labels = _matrix(self._content, self._fields), np.concatenate(self._labels)
-        self._labels.clear()
-        codes = np.searchsorted(np.unique(labels), labels).astype(np.uint64)
-        keys = row_hashes(values) ^ mix(codes)
-        kept = order[np.sort(np.unique(keys[order], return_index=True)[1])]
-        if not np.array_equal(kept, np.arange(len(values))):
-            for start in range(0, len(self._fields), _COLUMNS_AT_ONCE):
-                columns = values[:, start : start + _COLUMNS_AT_ONCE]
-                columns[: len(kept)] = columns[kept]
-        return Samples(self._fields, values[: len(kept)], labels[kept])
-
-
-def _matrix(content: bytes | bytearray, fields: Sequence[str]) -> Values:
-    return np.frombuffer(content).reshape(-1, len(fields))

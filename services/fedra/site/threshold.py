@@ -15,6 +15,7 @@ from fedra.features.samples import Samples, Values, row_hashes
 from fedra.learning.local import HELD_OUT_ONE_IN
 from fedra.learning.model import Model
 from fedra.site.records import Record
+from fedra.site.rows import unpacked
 from fedra.site.store import SampleStore
 from fedra.site.vault import Vault
 
@@ -34,7 +35,7 @@ class Calibration:
     @classmethod
     def of(cls, false_alarms: float, records: list[Record], store: SampleStore) -> Self:
         """Leave out repeats, and files that the site trains on or does not hold to be clean."""
-        values = np.frombuffer(b"".join(record.values for record in records)).reshape(-1, len(PE_FIELDS))
+        values = unpacked(b"".join(record.values for record in records), PE_FIELDS)
         held_out = _clean(values).groups() % HELD_OUT_ONE_IN == 0
         labels = (store.entry(record.sha256).labels for record in records)
         fair = [
@@ -72,7 +73,7 @@ def save(vault: Vault, calibration: Calibration | None) -> None:
 
 def load(vault: Vault) -> Calibration | None:
     rate, _, values = (vault.get("state", "calibration") or b"").partition(b"\0")
-    return Calibration(json.loads(rate), np.frombuffer(values).reshape(-1, len(PE_FIELDS))) if rate else None
+    return Calibration(json.loads(rate), unpacked(values, PE_FIELDS)) if rate else None
 
 
 def revision(vault: Vault) -> bytes | None:

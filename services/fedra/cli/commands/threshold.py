@@ -105,10 +105,10 @@ def _show(model: "Model", store: "SampleStore", json: bool) -> None:
 def _ransomware_scores(model: "Model", store: "SampleStore") -> list[float]:
     """Of the site's own ransomware that it does not train on."""
     from fedra.features.labels import BENIGN
-    from fedra.learning.local import LocalData
+    from fedra.site.rows import split_in_place
 
     try:
-        held_out = LocalData.of(model.plan, store.samples(model.plan.fields)).held_out
+        held_out = split_in_place(model.plan, store.samples(model.plan.fields)).held_out
     except DataError:
         return []
     return list(model.predict(held_out.values[held_out.labels != BENIGN]).scores.tolist())
