@@ -88,7 +88,6 @@ def test_revocation_voids_earlier_invitations_but_not_later_ones(federation, joi
     federation.call("SetSiteStatus", name="a", status="revoked")
     with pytest.raises(TrustError, match="revoked after"):
         federation.join("a", spare)
-    time.sleep(1)  # certificates tell time in seconds
     Puppet(federation, "a").appear()
 
 

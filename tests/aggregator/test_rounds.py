@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from fedra.defense import reference
 from fedra.errors import RefusedError
 from fedra.learning.rounds import COUNT_CAP
 from fedra.v1 import federation_pb2 as pb
-from tests.support.federation import eventually, metrics
+from tests.support.federation import eventually, metrics, trusted_samples
 from tests.support.puppet import Puppet
 
 
@@ -116,14 +117,75 @@ def test_a_round_closes_at_its_deadline_and_the_absent_site_can_come_back(federa
 
 
 def test_k_of_n_sites_are_picked(federation, sites):
-    federation.start_run(rounds=6, quorum=2, sites_per_round=2)
-    while federation.operator.run().committed_rounds < 6:
-        for site in sites:
-            if site.pull(seconds=0.1) and site.task.trains:
-                site.push()
+    federation.start_run(rounds=99, quorum=2, sites_per_round=2)
+    play(federation, sites, rounds=6)
     picked = [frozenset(verdict.site for verdict in record.verdicts) for record in federation.history()]
     assert {len(names) for names in picked} == {2}
     assert len(set(picked)) > 1
+
+
+def play(federation, sites, rounds, silent=()):
+    """Have the sites answer whatever they are asked, apart from those that only take their tasks."""
+    while federation.operator.run().committed_rounds < rounds:
+        for site in sites:
+            if site.pull(seconds=0.05) and site not in silent:
+                site.push()
+
+
+def test_a_missed_deadline_is_held_only_against_the_site_that_was_asked(federation, sites):
+    sites += [Puppet(federation, name).appear() for name in "de"]
+    federation.start_run(rounds=99, sites_per_round=3, deadline=3)
+    silent, *others = [site for site in sites if site.pull(seconds=0.25)]
+    for site in others:
+        site.push()
+    eventually(federation.history)
+    assert [site.name for site in federation.operator.sites() if site.sitting_out] == [silent.name]
+
+
+def test_a_site_that_keeps_stalling_is_left_out_for_a_while(federation, sites):
+    federation.start_run(rounds=99, deadline=1)
+    benched = None
+    while not benched:
+        play(federation, sites, federation.operator.run().committed_rounds + 1, silent=sites[:1])
+        sites[0].appear()
+        benched = "deadlines in a row" in federation.operator.sites()[0].sitting_out
+        assert federation.operator.run().committed_rounds < 20
+
+
+def test_the_default_quorum_is_a_majority_of_the_members_that_are_willing(federation, sites):
+    for name in "defg":
+        federation.join(name)
+    federation.start_run()
+    assert "3 can train, and the quorum is 4; d sits out: has not called yet" in remark(federation, "waiting")
+    for name in "de":
+        federation.call("SetSiteStatus", name=name, status="revoked")
+    assert sites[0].pull()
+    assert federation.operator.run().awaited == ["a", "b", "c"]
+
+
+def test_a_site_revoked_while_the_defence_is_away_is_not_averaged(federation, sites):
+    federation.start_run(rounds=99)
+    federation.stop("defense")
+    for site in sites:
+        site.answer()
+    remark(federation, "the defense service")
+    federation.call("SetSiteStatus", name="a", status="revoked")
+    federation.start_defense()
+    play(federation, sites[1:], rounds=1)
+    assert [verdict.site for verdict in federation.history()[0].verdicts] == ["b", "c"]
+
+
+def test_a_mistake_at_the_defense_service_can_be_mended_in_mid_run(federation, sites, tmp_path):
+    federation.start_run(rounds=99)
+    federation.stop("defense")
+    reference.save(tmp_path / "narrow", trusted_samples().select(["Machine"]))
+    federation.start_defense(reference=str(tmp_path / "narrow"))
+    for site in sites:
+        site.answer()
+    remark(federation, "lacks")
+    federation.stop("defense")
+    federation.start_defense()
+    eventually(federation.history)
 
 
 def test_a_run_with_too_few_sites_waits_and_says_why(federation, sites):

@@ -111,6 +111,8 @@ def test_a_backup_restores_onto_a_lost_database(federation, operator, train, tmp
     operator("backup", tmp_path / "backup")
     with pytest.raises(StoreError, match="stop it first"):
         fedra_json("restore", tmp_path / "backup", "--home", home)
+    with pytest.raises(StoreError, match="lacks the aggregator's keys"):
+        operator("restore", tmp_path / "backup")
     federation.stop("aggregator")
     (home / "aggregator.db").write_bytes(b"lost")
     for damaged in (b"", b"not a database" * 99, (tmp_path / "backup").read_bytes()[:9000]):
@@ -128,6 +130,10 @@ def test_an_operator_identity_can_be_issued_and_revoked(federation, tmp_path):
     fedra_json("identity", "issue", "operator", "kim", "--out", colleague, "--home", home)
     (colleague / "fedra.toml").write_text(f'aggregator = "{federation.address}"')
     assert fedra_json("sites", "list", "--home", colleague) == []
+    with pytest.raises(TrustError, match="those that were: kim"):
+        fedra_json("identity", "revoke", "operator", "kin", "--home", home)
+    with pytest.raises(TrustError, match="is the folder of operator kim"):
+        fedra_json("identity", "issue", "defense", "other", "--out", colleague, "--home", home)
     fedra_json("identity", "revoke", "operator", "kim", "--home", home)
     with pytest.raises(TrustError, match="revoked"):
         fedra_json("sites", "list", "--home", colleague)

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import threading
 import time
 from dataclasses import replace
 from datetime import timedelta
@@ -15,7 +16,7 @@ from fedra.trust.authority import Authority
 from fedra.trust.credentials import Credentials
 from fedra.trust.identity import Identity, Role, server_name
 from fedra.trust.keys import chain_pem, key_pem
-from tests.support.federation import Federation
+from tests.support.federation import Federation, eventually
 
 # The servers of each service, and who may call it there. A method may have a rule of its own.
 EXPECTED = {
@@ -141,3 +142,22 @@ def test_a_certificate_that_expires_on_an_open_connection_is_refused(running):
         assert status(channel, HEALTH) == grpc.StatusCode.OK
         time.sleep(max(0, pair.certificate.not_valid_after_utc.timestamp() + 0.1 - time.time()))
         assert status(channel, HEALTH) == grpc.StatusCode.PERMISSION_DENIED
+
+
+def test_calls_that_never_send_their_request_are_checked_and_capped(running):
+    def silence():
+        released.wait(60)
+        yield from ()
+
+    released, authority = threading.Event(), authority_of(running, "aggregator")
+    for role, refused in (
+        (Role.DEFENSE, 12),
+        (Role.OPERATOR, 12 - running.services["aggregator"].settings.open_calls),
+    ):
+        with open_channel(running, "aggregator", authority.issue(Identity("test", role, "idle"))) as channel:
+            calls = [
+                channel.stream_unary("/fedra.v1.OperatorService/ListSites").future(silence())
+                for _ in range(12)
+            ]
+            eventually(lambda calls=calls, refused=refused: sum(call.done() for call in calls) == refused)
+    released.set()

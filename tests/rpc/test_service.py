@@ -44,6 +44,12 @@ def test_a_bad_setting_stops_the_start_with_its_name(tmp_path):
     assert "workers" in result.stderr
 
 
+def test_a_stopping_service_is_alive_but_not_ready(federation):
+    service = federation.services["defense"]
+    service.stopping.set()
+    assert [http_get(service.settings.http, path)[0] for path in ("/healthz", "/readyz")] == [200, 503]
+
+
 def test_two_servers_cannot_share_a_port_or_a_home(federation):
     with pytest.raises(SettingsError, match="setting listen"):
         federation.start_defense()

@@ -49,3 +49,13 @@ def test_any_text_survives_being_written(tmp_path_factory, names):
     home = tmp_path_factory.getbasetemp() / "written"
     write_settings(home, {"ignore_columns": names})
     assert SiteSettings.load(home).ignore_columns == names
+
+
+@pytest.mark.parametrize("variable", ["FEDRA_WITHOLD_FAMILIES", "FEDRA_LIMITS_MIN_SAMPLES"])
+def test_a_misspelt_variable_is_refused_and_a_foreign_one_is_not(tmp_path, monkeypatch, variable):
+    for foreign in ("FEDRA_AGGREGATOR_PORT", "FEDRA_EXTRACTOR_SERVICE_HOST", "FEDRA_RULE"):
+        monkeypatch.setenv(foreign, "1")
+    SiteSettings.load(tmp_path)
+    monkeypatch.setenv(variable, "1")
+    with pytest.raises(SettingsError, match=f"{variable} is no setting: did you mean"):
+        SiteSettings.load(tmp_path)

@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 
+from fedra.errors import UnavailableError
 from fedra.trust.authority import Authority
 from fedra.trust.credentials import Credentials, write_identity
 from tests.support.commands import fedra_json
@@ -60,15 +61,23 @@ def test_the_clock_the_schema_and_expiry_are_named(federation, problems, monkeyp
         patch.setattr("fedra.aggregator.site_calls.SCHEMA_VERSION", 99)
         assert "field schema 99" in problems()["run"]
         patch.setattr(
-            "fedra.aggregator.site_calls.time", type("Clock", (), {"time": lambda: time.time() - 200})
+            "fedra.aggregator.site_calls.time", type("Clock", (), {"time": lambda: time.time() - 2000})
         )
-        assert "clock is +20" in problems()["clock"]
+        assert "set it right" in problems()["clock"]
     membership, authority = (
         federation.folder / "a" / "federation",
         Authority.read(federation.folder / "aggregator"),
     )
     write_identity(membership, authority.issue(Credentials(membership).identity, timedelta(seconds=-1)))
     assert "expired" in problems()["certificate"]
+
+
+def test_a_failed_join_names_the_cause_and_keeps_no_wrong_proxy(federation, tmp_path):
+    (tmp_path / "invitation").write_text(federation.invite("a").encode())
+    join = "join", tmp_path / "invitation", "--home", tmp_path / "a"
+    with connect_proxy({}) as (proxy, _), pytest.raises(UnavailableError, match=r"the proxy .* refuses"):
+        fedra_json(*join, "--proxy", proxy)
+    assert fedra_json(*join)["joined"]
 
 
 def test_a_site_without_samples_is_told(federation):

@@ -12,7 +12,7 @@ from tests.support.proxy import connect_proxy
 
 
 def sitting_out(federation):
-    return eventually(lambda: federation.operator.sites()[0].sitting_out)
+    return eventually(lambda: (site := federation.operator.sites()[0]).last_seen and site.sitting_out)
 
 
 def recording(seen):
@@ -99,8 +99,9 @@ def test_a_site_that_lacks_a_field_sits_out_and_is_told_which(federation, tmp_pa
 def test_family_labels_can_be_withheld(federation, withhold):
     seen = []
     federation.start_site("a", seed=1, worker=recording(seen), withhold_families=withhold)
-    assert federation.train(rounds=1, quorum=1).state == "finished"
-    assert (set(seen[0].training.labels) == {"benign", "unknown"}) == withhold
+    assert federation.train(rounds=1, quorum=1, classes={"families": ["synthetic-amber"]}).state == "finished"
+    assert set(seen[0].training.labels) == {"benign", "unknown" if withhold else "synthetic-amber"}
+    assert bool(seen[0].unmapped) != withhold
 
 
 def test_a_site_joins_and_trains_on_port_443_through_a_proxy(bare_federation):

@@ -9,10 +9,17 @@ from fedra.aggregator import audit
 from fedra.aggregator.schema import DATABASE_FILE, open_database
 from fedra.database import sole_user
 from fedra.errors import StoreError
+from fedra.rpc.settings import AnySettings
+from fedra.trust.signing import SIGNER_KEY_FILE
 
 
 def restore(backup: Path, home: Path) -> Path | None:
     """Check a backup and make it the stopped aggregator's database. Returns where the old one went."""
+    keys = AnySettings.load(home).keys
+    if not (keys / SIGNER_KEY_FILE).exists():
+        raise StoreError(
+            f"{keys} lacks the aggregator's keys: put them there, or name its folder with --home"
+        )
     with sole_user(home), tempfile.TemporaryDirectory(dir=home) as scratch:
         draft = Path(scratch, DATABASE_FILE)
         draft.touch(0o600)

@@ -1,52 +1,44 @@
 """Where sites and the coordinator meet. Nothing here outlives the process, and nothing needs to."""
 
+import logging
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 
-from fedra.aggregator import audit
 from fedra.aggregator.members import Members
+from fedra.aggregator.roster import Attendance, Roster
 from fedra.aggregator.round import Answer, Round
 from fedra.aggregator.runs import RunEndedError
 from fedra.v1.federation_pb2 import PullTaskRequest, ReleaseNotice
 
-_MAX_REASON = 300
-
-
-@dataclass
-class Presence:
-    last_seen: str = ""
-    sitting_out: str = ""
-    sits_out_run: int = 0
-    """The run that `sitting_out` holds for, or 0 for all."""
+log = logging.getLogger(__name__)
 
 
 class Board:
-    """A site is counted on until it refuses or misses a deadline, and again from its next call.
-
-    After a restart every member is counted on, so that the quickest sites cannot have a round to themselves.
-    """
-
     def __init__(self, members: Members) -> None:
-        self._members = members
+        self._members, self._roster = members, Roster(members)
         self._notice: ReleaseNotice | None = None
-        self._presences = {member.name: Presence() for member in members}
         self._round: Round | None = None
         self._ended_run = 0
         self._closed = False
         lock = threading.Lock()
         self._for_sites, self._for_coordinator = threading.Condition(lock), threading.Condition(lock)
 
-    def presence(self, site: str) -> Presence:
-        return self._presences.get(site, Presence())
+    def attendance(self, run_id: int) -> Attendance:
+        with self._for_sites:
+            return self._roster.attendance(run_id)
 
-    def available(self, run_id: int) -> set[str]:
-        return {
-            site
-            for site, seen in list(self._presences.items())
-            if self._members.is_active(site) and not (seen.sitting_out and seen.sits_out_run in (0, run_id))
-        }
+    def presence(self, site: str) -> tuple[str, str]:
+        """When a site last called, and why it sits out if it does."""
+        with self._for_sites:
+            return self._roster.last_seen(site), self._roster.sitting_out(site)
+
+    def awaited(self) -> list[str]:
+        with self._for_sites:
+            return sorted(self._round.asked - self._round.answers.keys()) if self._round else []
+
+    def all_active(self, sites: Iterable[str]) -> bool:
+        return all(map(self._members.is_active, sites))
 
     def pull(
         self, site: str, request: PullTaskRequest, seconds: float
@@ -62,12 +54,7 @@ class Board:
 
         refusal = request.refusal
         with self._for_sites:
-            before = self._presences.get(site)
-            self._presences[site] = seen = Presence(audit.now(), refusal.reason[:_MAX_REASON], refusal.run)
-            if not before or (before.sitting_out, before.sits_out_run) != (
-                seen.sitting_out,
-                seen.sits_out_run,
-            ):
+            if self._roster.called(site, refusal):
                 self._for_coordinator.notify()
             self._for_sites.wait_for(
                 lambda: self._closed or any(news()) or self._members.is_revoked(site), seconds
@@ -95,31 +82,28 @@ class Board:
                 self._await_answers(current, waiting)
             finally:
                 self._round = None
-            for site in current.asked - current.answers.keys():
-                missed = f"missed the deadline of round {current.number}"
-                self._presences[site] = Presence(self.presence(site).last_seen, missed)
+            self._roster.round_closed(current.number, current.answers.keys(), current.missed)
+        for site in sorted(current.missed):
+            log.warning("%s missed the deadline of round %d", site, current.number, extra={"site": site})
         return dict(sorted(current.answers.items()))
 
     def _await_answers(self, current: Round, waiting: Callable[[str], None]) -> None:
         while not (self._closed or self._ended_run == current.run.id):
-            now, available = time.monotonic(), self.available(current.run.id)
+            now, sites, asked = time.monotonic(), self._roster.attendance(current.run.id), current.asked
             for site in [site for site in current.answers if not self._members.is_active(site)]:
                 del current.answers[site]
-            if current.ask(available, now):
-                self._for_sites.notify_all()
+            current.ask(sites, now)
             if current.may_close(now):
                 return
-            shortfall = current.shortfall(available, now)
-            waiting(shortfall and "; ".join([shortfall, *self._absences(available)[:5]]))
-            timed = current.deadline is not None and now < current.deadline
-            self._for_coordinator.wait(current.deadline - now if current.deadline and timed else None)
+            if current.asked != asked:
+                self._for_sites.notify_all()
+            shortfall = current.shortfall(sites, now)
+            absent = sorted(self._members.active() - sites.present)[:5]
+            reasons = (f"{site} sits out: {self._roster.sitting_out(site)}" for site in absent)
+            waiting(shortfall and "; ".join([shortfall, *reasons]))
+            left = (current.deadline or now) - now
+            self._for_coordinator.wait(left if left > 0 else None)
         raise RunEndedError
-
-    def _absences(self, available: set[str]) -> list[str]:
-        absent = (
-            site for site in sorted(self._presences.keys() - available) if self._members.is_active(site)
-        )
-        return [f"{site} sits out: {self._presences[site].sitting_out}" for site in absent]
 
     def announce(self, notice: ReleaseNotice | None) -> None:
         self._notice = notice

@@ -1,10 +1,10 @@
 """Drives the running run, one committed round after another."""
 
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from fedra.aggregator.round import Answer, Round
 from fedra.aggregator.runs import Run, RunEndedError, Runs, RunState, SavedCheckpoint
 from fedra.aggregator.telemetry import Telemetry
 from fedra.database import Database
-from fedra.errors import FedraError, RefusedError, StoreError, TrustError, UnavailableError
+from fedra.errors import FedraError, RefusedError, StoreError
 from fedra.learning import model_file
 from fedra.learning.reports import Report
 from fedra.learning.rounds import Checkpoint, Decision, RoundRecord, Verdict, advance, believed, conclude
@@ -27,6 +27,10 @@ from fedra.rpc.runs import RunSettings
 Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
+
+
+class _ReopenError(Exception):
+    """A site that answered has since been suspended or revoked, so the round starts over without it."""
 
 
 class Coordinator:
@@ -45,21 +49,18 @@ class Coordinator:
     ) -> None:
         self.runs = Runs(database)
         self.waiting_for = ""
-        self.changed = threading.Condition()
-        """Notified whenever a run looks different to its operator."""
+        self.changes = 0
+        """Counts the times that a run has come to look different to its operator."""
+        self._changed = threading.Condition()
         self._database, self._releases, self._board, self._defense = database, releases, board, defense
         self._telemetry, self._stopping = telemetry, stopping
         self._federation, self._auto_release = federation, auto_release
 
     def start(self, settings: RunSettings, by: str) -> int:
         self.runs.refuse_second()
-        if not settings.quorum:
-            sites = len(self._board.available(run_id=0))
-            quorum = max(2, math.ceil(2 / 3 * min(sites, settings.sites_per_round or sites)))
-            settings = settings.model_copy(update={"quorum": min(quorum, settings.sites_per_round or quorum)})
         parent = self._releases.released_file(settings.start_from) if settings.start_from else b""
         run_id = self.runs.start(settings, *self._defense.prepare(settings, parent), by)
-        log.info("run %d started: %d rounds, quorum %d", run_id, settings.rounds, settings.quorum)
+        log.info("run %d started: %d rounds", run_id, settings.rounds)
         self.notify()
         return run_id
 
@@ -79,15 +80,21 @@ class Coordinator:
         self._telemetry.version.set(notice.version if notice else 0)
 
     def notify(self) -> None:
-        with self.changed:
-            self.changed.notify_all()
+        with self._changed:
+            self.changes += 1
+            self._changed.notify_all()
+
+    def await_change(self, seen: int, seconds: float | None = None) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.changes != seen or self._stopping.is_set(), seconds)
 
     def drive(self) -> None:
         """Work on whichever run is running, until the service stops."""
         while not self._stopping.is_set():
-            with self.changed:
-                self.changed.wait_for(lambda: self._stopping.is_set() or self.runs.running())
-            if not self._stopping.is_set() and (run := self.runs.running()):
+            seen = self.changes
+            if (run := self.runs.running()) is None:
+                self.await_change(seen)
+            else:
                 self._telemetry.running.set(1)
                 self._telemetry.progress.set_to_current_time()
                 self._telemetry.round.set(run.committed)
@@ -103,9 +110,10 @@ class Coordinator:
         try:
             saved = self._patiently(run, lambda: self.runs.checkpoint(run))
             while run.committed < run.settings.rounds:
-                saved = self._train(run, saved)
-                run = replace(run, committed=run.committed + 1)
-                self.notify()
+                with suppress(_ReopenError):
+                    saved = self._train(run, saved)
+                    run = replace(run, committed=run.committed + 1)
+                    self.notify()
             self._finish(run, saved)
         except FedraError as error:
             log.error("run %d failed: %s", run.id, error)
@@ -120,11 +128,19 @@ class Coordinator:
         start = Checkpoint(
             plan.network.load(saved.weights), load_state(saved.defense), load_state(saved.optimiser)
         )
-        decision = Decision([], start.defense)
-        if updates:
-            decision = self._patiently(
-                run, lambda: self._defense.inspect(run, current.weights, saved.defense, updates)
-            )
+
+        def judge() -> Decision:
+            self._require_active(answers)
+            if not updates:
+                return Decision([], start.defense)
+            return self._defense.inspect(run, current.weights, saved.defense, updates)
+
+        def commit() -> None:
+            with self._database.transaction():
+                self._require_active(answers)
+                self.runs.commit(run, record, following)
+
+        decision = self._patiently(run, judge)
         result = advance(plan, start, updates, decision)
         faulty = [
             Verdict(site, False, 0, {}, (answer.fault,)) for site, answer in answers.items() if answer.fault
@@ -132,12 +148,12 @@ class Coordinator:
         verdicts = sorted([*decision.verdicts, *faulty], key=lambda verdict: verdict.site)
         figures = conclude(plan, start.weights, believed(_reports(answers), verdicts)).metrics
         record = RoundRecord(current.number, verdicts, figures)
-        saved = SavedCheckpoint(
+        following = SavedCheckpoint(
             plan.network.dump(result.weights), dump_state(result.defense), dump_state(result.optimiser)
         )
-        self._patiently(run, lambda: self.runs.commit(run, record, saved))
+        self._patiently(run, commit)
         self._telemetry.committed(run, record, time.monotonic() - started)
-        return saved
+        return following
 
     def _finish(self, run: Run, saved: SavedCheckpoint) -> None:
         """Have the sites score the last weights, set the threshold, and put the model to the gate."""
@@ -172,11 +188,11 @@ class Coordinator:
             log.info("run %d finished: model %d passed the gate and %s", run.id, version, fate)
 
     def _patiently(self, run: Run, step: Callable[[], Result]) -> Result:
-        """Repeat a step for as long as the defense service or the disk fails it and the run is wanted."""
+        """Repeat a step while the defense service or the disk fails it: the operator can mend either."""
         for pause in backoff(longest=2):
             try:
                 result = step()
-            except (UnavailableError, TrustError, StoreError) as error:
+            except FedraError as error:
                 culprit = "the disk" if isinstance(error, StoreError) else "the defense service"
                 self._wait_for(f"waiting for {culprit}: {error}")
             else:
@@ -185,6 +201,10 @@ class Coordinator:
             if self._stopping.wait(pause) or self._ended(run):
                 break
         raise RunEndedError
+
+    def _require_active(self, answers: Mapping[str, Answer]) -> None:
+        if not self._board.all_active(answers):
+            raise _ReopenError
 
     def _ended(self, run: Run) -> bool:
         latest = self.runs.running()

@@ -44,6 +44,14 @@ class Members:
     def is_active(self, name: str) -> bool:
         return name in self._members and self._members[name].status == Status.ACTIVE
 
+    def active(self) -> set[str]:
+        return set(filter(self.is_active, list(self._members)))
+
+    def await_pardon(self, name: str) -> None:
+        """Wait out the second of a revocation: certificates tell time too coarsely to be made within it."""
+        if member := self._members.get(name):
+            time.sleep(min(max(member.barred_until + 1 - time.time(), 0), 1))
+
     def is_revoked(self, name: str) -> bool:
         return self._members[name].status == Status.REVOKED
 

@@ -1,6 +1,7 @@
 """The calls that the operator's commands make."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 
 import grpc
@@ -10,11 +11,12 @@ from fedra.aggregator.board import Board
 from fedra.aggregator.coordinator import Coordinator
 from fedra.aggregator.members import Members
 from fedra.aggregator.releases import Releases
+from fedra.aggregator.round import quorum
 from fedra.aggregator.runs import RunState
 from fedra.aggregator.site_calls import POLL_SECONDS
 from fedra.aggregator.telemetry import Telemetry
 from fedra.database import Database
-from fedra.errors import RefusedError
+from fedra.errors import RefusedError, StoreError
 from fedra.rpc.blobs import stream
 from fedra.rpc.guard import caller_of
 from fedra.rpc.messages import verdict_message
@@ -51,6 +53,7 @@ class OperatorCalls(OperatorServiceServicer):
         valid_for = timedelta(seconds=request.valid_seconds)
         if not timedelta() < valid_for <= MAX_INVITATION_LIFE:
             raise RefusedError(f"an invitation lasts from a second to {MAX_INVITATION_LIFE.days} days")
+        self._members.await_pardon(request.name)
         invitation = self._invite(request.name, valid_for)
         audit.record(self._database, "site-invited", site=request.name, by=_name(context))
         return pb.InviteSiteResponse(invitation=invitation.encode())
@@ -58,10 +61,10 @@ class OperatorCalls(OperatorServiceServicer):
     def ListSites(self, request: pb.ListSitesRequest, context: Context) -> pb.ListSitesResponse:
         response = pb.ListSitesResponse()
         for member in self._members:
-            seen = self._board.presence(member.name)
+            last_seen, sitting_out = self._board.presence(member.name)
             response.sites.add(
                 name=member.name, status=member.status, joined=member.joined,
-                last_seen=seen.last_seen, sitting_out=seen.sitting_out,
+                last_seen=last_seen, sitting_out=sitting_out,
             )  # fmt: skip
         return response
 
@@ -79,12 +82,14 @@ class OperatorCalls(OperatorServiceServicer):
         return pb.StopRunResponse(run=self._describe(self._coordinator.stop(_name(context))))
 
     def GetRun(self, request: pb.GetRunRequest, context: Context) -> pb.GetRunResponse:
-        with self._coordinator.changed:
-            if self._describe(request.id) == request.known:
-                self._coordinator.changed.wait(min(POLL_SECONDS, context.time_remaining() / 2))
+        seen = self._coordinator.changes
+        if self._describe(request.id) == request.known:
+            self._coordinator.await_change(seen, min(POLL_SECONDS, context.time_remaining() / 2))
         return pb.GetRunResponse(run=self._describe(request.id))
 
     def ListRounds(self, request: pb.ListRoundsRequest, context: Context) -> Iterator[pb.ListRoundsResponse]:
+        if request.site and not any(member.name == request.site for member in self._members):
+            raise RefusedError(f"there is no site {request.site}")
         for run, record in self._coordinator.runs.rounds(request.run, request.after_round, request.site):
             verdicts = map(verdict_message, record.verdicts)
             yield pb.ListRoundsResponse(
@@ -117,7 +122,8 @@ class OperatorCalls(OperatorServiceServicer):
             yield pb.ReadAuditResponse(entry_json=entry, hash=digest)
 
     def BackUp(self, request: pb.BackUpRequest, context: Context) -> Iterator[pb.BackUpResponse]:
-        audit.record(self._database, "backed-up", by=_name(context))
+        with suppress(StoreError):  # a full disk is just when a backup is wanted
+            audit.record(self._database, "backed-up", by=_name(context))
         return stream(pb.BackUpResponse, [self._database.snapshot()])
 
     def _describe(self, run_id: int) -> pb.Run:
@@ -128,7 +134,8 @@ class OperatorCalls(OperatorServiceServicer):
             state=run.state,
             rounds=run.settings.rounds,
             committed_rounds=run.committed,
-            quorum=run.settings.quorum or 0,
+            quorum=quorum(run.settings, len(self._board.attendance(run.id).willing)),
+            awaited=self._board.awaited() if run.state == RunState.RUNNING else (),
             defense=run.defense,
             remark=self._coordinator.waiting_for if run.state == RunState.RUNNING else run.remark,
             model_version=self._releases.version_of(run.id),

@@ -13,7 +13,7 @@ import grpc
 from cryptography import x509
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from fedra.errors import FedraError, LimitError, StoreError, TrustError, UnavailableError
+from fedra.errors import FedraError, LimitError, RefusedError, StoreError, TrustError, UnavailableError
 from fedra.rpc.access import ALLOWED
 from fedra.rpc.throttle import Throttle
 from fedra.trust.identity import Identity
@@ -58,21 +58,31 @@ class Guard(grpc.ServerInterceptor):
     def intercept_service(self, continuation: Callable[..., Any], details: grpc.HandlerCallDetails) -> Any:
         if (handler := continuation(details)) is None:
             return None
-        kind = "_".join(
-            "stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming)
+        method = details.method
+        behaviour = (
+            handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
         )
-        behaviour = getattr(handler, kind)
 
-        def answer(request: Any, context: grpc.ServicerContext) -> Any:
-            with self._guarded(details.method, context):
-                return behaviour(self._rechecked(request, details.method, context), context)
+        def call(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
+            if handler.request_streaming:
+                return behaviour(self._rechecked(requests, method, context), context)
+            if (request := next(requests, None)) is None:
+                raise RefusedError("the call has no request")
+            return behaviour(request, context)
 
-        def answer_in_parts(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._guarded(details.method, context):
-                responses = behaviour(self._rechecked(request, details.method, context), context)
-                yield from self._rechecked(responses, details.method, context)
+        def answer(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
+            with self._guarded(method, context):
+                return call(requests, context)
 
-        return handler._replace(**{kind: answer_in_parts if handler.response_streaming else answer})
+        def answer_in_parts(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+            with self._guarded(method, context):
+                yield from self._rechecked(call(requests, context), method, context)
+
+        # Every call is served as a stream: gRPC would hold a thread for a single request before any check.
+        codecs = handler.request_deserializer, handler.response_serializer
+        if handler.response_streaming:
+            return grpc.stream_stream_rpc_method_handler(answer_in_parts, *codecs)
+        return grpc.stream_unary_rpc_method_handler(answer, *codecs)
 
     def _authorise(self, method: str, context: grpc.ServicerContext) -> Identity:
         """Check the caller's expiry, role and standing: TLS looks only once, when a connection opens."""
@@ -84,10 +94,10 @@ class Guard(grpc.ServerInterceptor):
         self._check_standing(caller.identity)
         return caller.identity
 
-    def _rechecked(self, messages: Any, method: str, context: grpc.ServicerContext) -> Any:
-        """A stream that ends as soon as its caller is revoked. A single message passes as it is."""
-        if not isinstance(messages, Iterator):
-            return messages
+    def _rechecked(
+        self, messages: Iterator[Any], method: str, context: grpc.ServicerContext
+    ) -> Iterator[Any]:
+        """A stream that ends as soon as its caller is revoked."""
         return (message for message in messages if self._authorise(method, context))
 
     @contextmanager

@@ -57,7 +57,7 @@ class Link:
         except grpc.RpcError as error:
             if kind := _ERRORS.get(error.code()):
                 raise kind(error.details()) from error
-            raise UnavailableError(f"no answer from {self.address}: {error.details()}") from error
+            raise UnavailableError(f"{self.address} is unavailable: {error.details()}") from error
 
     def renew_if_due(self) -> None:
         """Renew this link's own certificate, if the other end is its issuer."""

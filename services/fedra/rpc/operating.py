@@ -46,6 +46,13 @@ class Operator:
     ) -> pb.Run:
         """Follow a run to its end, also across a restart of the aggregator."""
         run, after, said = self.run(run_id), 0, ""
+
+        def remark(text: str) -> None:
+            nonlocal said
+            news, said = text not in ("", said), text
+            if news:
+                on_remark(text)
+
         while True:
             try:
                 for _, record in self.rounds(run.id, after) if run.committed_rounds > after else ():
@@ -53,12 +60,10 @@ class Operator:
                     after = record.round
                 if run.state != "running":
                     return run
-                if said != (said := run.remark) and said:
-                    on_remark(said)
+                remark(run.remark)
                 run = self.run(run.id, known=run)
             except UnavailableError:
-                if said != (said := "waiting for the aggregator"):
-                    on_remark(said)
+                remark("waiting for the aggregator")
                 time.sleep(1)
 
     def sites(self) -> list[pb.Site]:

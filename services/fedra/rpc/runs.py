@@ -17,7 +17,7 @@ class RunSettings(BaseModel):
     sites_per_round: int | None = Field(default=None, ge=1)
     """K. By default every site trains in every round."""
     quorum: int | None = Field(default=None, ge=1, le=100_000)
-    """The fewest answers with which a round ends. By default two thirds of the sites, and at least two."""
+    """The fewest answers with which a round ends. By default a majority, and at least two."""
     deadline: float = Field(default=600, gt=0, le=7 * 86_400)
     """Seconds for which a round that has its quorum waits for the others."""
     seed: int = Field(default=0, ge=0, le=1 << 32)

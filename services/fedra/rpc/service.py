@@ -13,7 +13,7 @@ from pkgutil import resolve_name
 from typing import NoReturn, Self
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, disable_created_metrics
 
@@ -118,8 +118,9 @@ class Service:
                 work()
                 return True
             except (FedraError, OSError) as error:
-                if last != (last := str(error)) and not self.stopping.is_set():
+                if str(error) != last and not self.stopping.is_set():
                     log.warning("%s; trying again", error)
+                last = str(error)
             self.stopping.wait(pause)
         return False
 
@@ -162,7 +163,7 @@ class Service:
         throttle = Throttle(self.settings.calls_per_second, self.settings.open_calls)
         guard = Guard(check_standing, throttle, self.registry)
         server = grpc.server(ThreadPoolExecutor(_MAX_THREADS), interceptors=[guard], options=server_options)
-        health_pb2_grpc.add_HealthServicer_to_server(health.HealthServicer(), server)
+        health_pb2_grpc.add_HealthServicer_to_server(_Health(self.ready), server)
         reflection.enable_server_reflection([_register(servicer, server) for servicer in servicers], server)
         try:
             self.port = server.add_secure_port(self.settings.listen, _reloading(credentials))
@@ -170,6 +171,16 @@ class Service:
             raise SettingsError(f"cannot listen on {self.settings.listen} (setting listen)") from error
         server.start()
         self.resources.callback(lambda: server.stop(DRAIN_SECONDS).wait())
+
+
+class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
+    """gRPC's standard health check, with the same answer as /readyz."""
+
+    def __init__(self, ready: Callable[[], bool]) -> None:
+        self._ready = ready
+
+    def Check(self, request: object, context: grpc.ServicerContext) -> object:
+        return health_pb2.HealthCheckResponse(status="SERVING" if self._ready() else "NOT_SERVING")
 
 
 def _register(servicer: object, server: grpc.Server) -> str:
@@ -185,8 +196,9 @@ def _reloading(credentials: Credentials) -> grpc.ServerCredentials:
 
     def changed() -> grpc.ServerCertificateConfiguration | None:
         nonlocal served
-        if served is (served := credentials.pair()):
+        if credentials.pair() is served:
             return None
+        served = credentials.pair()
         pems = key_pem(served.key), chain_pem(*served.chain)
         return grpc.ssl_server_certificate_configuration([pems], credentials.root)
 

@@ -1,8 +1,11 @@
 """Settings from a home folder's fedra.toml and from the environment, which wins."""
 
 import json
+import os
+import re
 import tomllib
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,7 +21,9 @@ SETTINGS_FILE = "fedra.toml"
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not (host and host.isascii() and "/" not in host and port.isdecimal() and int(port) < 1 << 16):
+    if not (
+        re.fullmatch(r"[\w.-]+|\[[\w:.%]+\]", host, re.ASCII) and port.isdecimal() and int(port) < 1 << 16
+    ):
         raise ValueError("must be HOST:PORT")
     return host, int(port)
 
@@ -43,6 +48,7 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, home: Path, **chosen: Any) -> Self:
         """`chosen` takes the place of what the file says."""
+        cls._refuse_misspelt_variables()
         path = home / SETTINGS_FILE
         values: dict[str, Any] = _read(path) | chosen | {"home": home}
         try:
@@ -53,6 +59,17 @@ class Settings(BaseSettings):
             raise SettingsError(
                 f"invalid setting in {path} or a FEDRA_ variable: {explain(error)}"
             ) from error
+
+    @classmethod
+    def _refuse_misspelt_variables(cls) -> None:
+        """Other FEDRA_ variables may be meant for another party, or be Kubernetes' own, and are let be."""
+        known = set(cls.model_fields)
+        for name, field in cls.model_fields.items():
+            known |= {f"{name}__{inner}" for inner in getattr(field.annotation, "model_fields", ())}
+        for variable in os.environ:
+            prefix, _, name = variable.lower().partition("_")
+            if prefix == "fedra" and name not in known and (meant := get_close_matches(name, known, 1, 0.88)):
+                raise SettingsError(f"{variable} is no setting: did you mean FEDRA_{meant[0].upper()}?")
 
     @classmethod
     def settings_customise_sources(

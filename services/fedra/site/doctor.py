@@ -1,25 +1,19 @@
 """Finding what is wrong with a site's set-up. A check returns what it saw, or raises what is wrong."""
 
-import http.client
-import socket
-import ssl
-from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from urllib.parse import unquote, urlsplit
 
-from fedra.errors import DataError, FedraError, TrustError, UnavailableError
+from fedra.errors import DataError, FedraError, TrustError
 from fedra.features.fields import SCHEMA_VERSION
 from fedra.features.labels import UNMAPPED_TARGET
 from fedra.rpc.extraction import RemoteExtractor
 from fedra.rpc.issuer import self_issued
 from fedra.rpc.link import Link
 from fedra.rpc.messages import parse_plan
-from fedra.rpc.settings import split_address
-from fedra.site import joining, outbox
+from fedra.site import joining, outbox, route
 from fedra.site.consent import Consent
 from fedra.site.settings import SiteSettings
 from fedra.site.store import SampleStore
@@ -32,9 +26,6 @@ from fedra.v1.federation_pb2_grpc import FederationServiceStub
 
 _SECONDS = 10
 _CLOCK_TOLERANCE = timedelta(minutes=1)
-# OpenSSL's X509_V_ERR_ codes.
-_OUT_OF_DATE = {9, 10}
-_WRONG_NAME = {62, 64}
 
 
 @dataclass(frozen=True)
@@ -56,7 +47,11 @@ def examine(settings: SiteSettings) -> Iterator[Finding]:
             doctor.clock,
             doctor.run,
         )
-        chains: list[tuple[Callable[[], str], ...]] = [outbound, (doctor.extractor,), (doctor.data,)]
+        chains: list[tuple[Callable[[], str], ...]] = [
+            outbound,
+            (doctor.extractor,),
+            (doctor.data, doctor.release),
+        ]
         for chain in chains:
             for check in chain:
                 try:
@@ -96,27 +91,11 @@ class _Doctor:
         return f"valid until {expiry}"
 
     def reachability(self) -> str:
-        self._connect().close()
+        route.connect(self._link.address, self._settings.proxy).close()
         return f"{self._link.address} answers{' through the proxy' if self._settings.proxy else ''}"
 
     def tls(self) -> str:
-        """gRPC hides why a handshake failed, so this makes one of its own."""
-        host = split_address(self._link.address)[0].strip("[]")
-        context = ssl.create_default_context(cadata=self._link.credentials.root.decode())
-        context.load_cert_chain(self._settings.membership / IDENTITY_FILE)
-        context.set_alpn_protocols(["h2"])
-        try:
-            context.wrap_socket(self._connect(), server_hostname=host).close()
-        except ssl.SSLCertVerificationError as error:
-            if error.verify_code in _WRONG_NAME:
-                cause = f"is not for the name {host}: the operator must add it to other_names"
-            elif error.verify_code in _OUT_OF_DATE:
-                cause = "is not valid at this machine's time: check the clock"
-            else:
-                cause = "is from another authority: a proxy intercepts TLS, and must exempt this address"
-            raise TrustError(f"the certificate at {self._link.address} {cause}") from error
-        except OSError as error:
-            raise TrustError(f"what answers at {self._link.address} does not speak TLS: {error}") from error
+        route.shake_hands(self._link.address, self._settings.proxy, self._settings.membership)
         return "the aggregator's certificate is from the pinned authority"
 
     def membership(self) -> str:
@@ -163,22 +142,7 @@ class _Doctor:
             raise DataError(f"the site has no samples: put labelled files in {places}, and start the site")
         return "the store opens and has samples"
 
-    def _connect(self) -> socket.socket:
-        """A TCP connection to the aggregator, through the proxy if there is one."""
-        host, port = split_address(self._link.address)
-        if not self._settings.proxy:
-            try:
-                return socket.create_connection((host.strip("[]"), port), _SECONDS)
-            except OSError as error:
-                remedy = "check the address and the firewall, or set proxy"
-                raise UnavailableError(f"cannot reach {host}:{port} ({error}): {remedy}") from error
-        proxy = urlsplit(self._settings.proxy)
-        login = f"{unquote(proxy.username or '')}:{unquote(proxy.password or '')}".encode()
-        headers = {"Proxy-Authorization": f"Basic {b64encode(login).decode()}"} if proxy.username else {}
-        tunnel = http.client.HTTPConnection(proxy.hostname or "", proxy.port, timeout=_SECONDS)
-        tunnel.set_tunnel(host, port, headers)
-        try:
-            tunnel.connect()
-        except (OSError, http.client.HTTPException) as error:
-            raise UnavailableError(f"the proxy {proxy.hostname} refuses {host}:{port}: {error}") from error
-        return tunnel.sock
+    def release(self) -> str:
+        if declined := self._store.vault.get("state", "declined"):
+            raise DataError(declined.decode())
+        return "the site has declined no current release"

@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 
 from cryptography import x509
 
-from fedra.errors import TrustError
+from fedra.errors import TrustError, UnavailableError
 from fedra.files import write_atomically
 from fedra.rpc.link import CALL_SECONDS, Link
-from fedra.site import outbox
+from fedra.site import outbox, route
 from fedra.site.settings import INVITATION_FILE, SiteSettings
 from fedra.site.vault import STORE_FILE, Vault, create_key
 from fedra.trust.authority import AUTHORITY_FILE, Authority, issued_at
@@ -44,11 +44,14 @@ def prepare(settings: SiteSettings, invitation: Invitation, extractor_home: Path
         write_identity(extractor_home, authority.issue(extractor))
 
 
-def enrol(settings: SiteSettings, invitation: Invitation, vault: Vault) -> None:
-    """Trade the invitation for a certificate, on a key that is made here and stays here."""
+def enrol(settings: SiteSettings, invitation: Invitation, vault: Vault) -> bool:
+    """Trade the invitation for a certificate, on a key that is made here and stays here.
+
+    False if the site has done so already.
+    """
     folder = settings.membership
     if (held := _certificate(settings)) and Identity.of(held).scope == invitation.identity.scope:
-        return
+        return False
     if (expiry := invitation.pair.certificate.not_valid_after_utc) < datetime.now(UTC):
         raise TrustError(f"the invitation expired at {expiry}: ask the operator for a new one")
     pins = {ROOT_FILE: chain_pem(invitation.pair.chain[-1]), SIGNER_FILE: chain_pem(invitation.signer)}
@@ -62,15 +65,19 @@ def enrol(settings: SiteSettings, invitation: Invitation, vault: Vault) -> None:
     outbox.note(vault, "Enrol", signing_request=request.signing_request.decode())
     with TemporaryDirectory(dir=folder) as scratch:
         write_identity(Path(scratch), invitation.pair)
-        link = Link(
-            settings.aggregator or invitation.address, Credentials(Path(scratch)), proxy=settings.proxy
-        )
-        with closing(link), link.calling(FederationServiceStub) as aggregator:
-            chain = aggregator.Enrol(request, timeout=CALL_SECONDS).chain
+        address = settings.aggregator or invitation.address
+        link = Link(address, Credentials(Path(scratch)), proxy=settings.proxy)
+        try:
+            with closing(link), link.calling(FederationServiceStub) as aggregator:
+                chain = aggregator.Enrol(request, timeout=CALL_SECONDS).chain
+        except UnavailableError:
+            route.shake_hands(address, settings.proxy, Path(scratch))  # raises with a plainer cause
+            raise
     for name, content in (pins | {ADDRESS_FILE: invitation.address.encode()}).items():
         write_atomically(folder / name, content)
     KeyPair(key, tuple(x509.load_pem_x509_certificates(chain))).write(folder / IDENTITY_FILE)
     pending.unlink()
+    return True
 
 
 def waiting_invitation(settings: SiteSettings) -> Invitation | None:

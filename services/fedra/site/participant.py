@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.json_format import MessageToDict
 
 from fedra.errors import DataError, FedraError, LimitError, ModelError, UnavailableError
-from fedra.features.labels import UNKNOWN
+from fedra.features.labels import BENIGN, UNKNOWN
 from fedra.learning.local import Assignment, Contribution, LocalData, Worker
 from fedra.learning.model import Model
 from fedra.learning.plan import Plan
@@ -136,9 +136,8 @@ class Participant:
             self._prepared = None  # frees the old rows before the new ones are read
             samples = self._store.samples(plan.fields)
             if self._settings.withhold_families:
-                labels = plan.classes.spell(samples.labels)
-                known = np.isin(labels, [*plan.classes.families, UNKNOWN])
-                samples = replace(samples, labels=np.where(known, UNKNOWN, labels))
+                # The plan's classes play no part: counts that follow them would tell the families.
+                samples = replace(samples, labels=np.where(samples.labels == BENIGN, BENIGN, UNKNOWN))
             data = LocalData.of(plan, samples)
             for label, count in data.unmapped.items():
                 log.warning("held back %d samples: the run has no class %s", count, label)

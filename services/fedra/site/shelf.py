@@ -48,6 +48,7 @@ class Shelf:
         self._check_notice(notice)
         pinned = self._settings.pin_version
         version, digest = (pinned, None) if pinned else (notice.version, notice.model_digest)
+        declined = ""
         if not self._holds(version, digest):
             content = self._fetch(version, link)
             release = self._verified(content)
@@ -55,10 +56,12 @@ class Shelf:
                 raise TrustError(f"the aggregator sent another model than version {version}")
             if objection := self._objection(release.model):
                 log.error("declined model %d: %s", version, objection)
+                declined = f"the site declined model {version}: {objection}"
             else:
                 write_atomically(self._path, content)
                 self.model = release.model
                 log.info("installed model %d: scan with `fedra scan FILE --model %s`", version, self._path)
+        self._store.vault.put("state", "declined", declined.encode())
         self._store.vault.put("state", "notice", str(notice.sequence).encode())
         self.seen = self._newest = notice.sequence
 

@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +19,6 @@ from fedra.testbed.results import digest
 from fedra.v1 import operator_pb2 as pb
 
 _START_SECONDS = 600
-_HOPELESS = ("waiting for the disk", "internal error")
-"""What an operator would wait out and mend, and the demo cannot."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +58,7 @@ def run(parties: Path, testbed: Testbed, on_round: Callable[[RoundRecord], None]
 
             def on_remark(remark: str) -> None:
                 processes.check()
-                willing = testbed.sites - sum(bool(site.sitting_out) for site in operator.sites())
-                if willing < quorum or any(cause in remark for cause in _HOPELESS):
+                if _hopeless(remark, operator.sites(), testbed.sites - quorum):
                     raise FedraError(f"the run cannot go on: it is {remark}")
 
             ended = operator.watch(0, record, on_remark)
@@ -69,6 +66,13 @@ def run(parties: Path, testbed: Testbed, on_round: Callable[[RoundRecord], None]
                 raise FedraError(f"the run has {ended.state}: {ended.remark}")
             listing = next(model for model in operator.models() if model.version == ended.model_version)
             return Ending(operator.export(ended.model_version), listing, history)
+
+
+def _hopeless(remark: str, sites: Sequence[pb.Site], spare: int) -> bool:
+    """Whether the run waits for something that an operator would mend, and that time will not."""
+    if remark.startswith(("waiting for the disk", "waiting for the defense service")):
+        return "is unavailable" not in remark or "internal error" in remark
+    return sum(bool(site.sitting_out and site.last_seen) for site in sites) > spare
 
 
 def _await_run(processes: Processes, operator: Operator) -> pb.Run:

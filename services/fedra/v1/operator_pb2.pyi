@@ -82,7 +82,7 @@ class Site(_message.Message):
     last_seen: _builtins.str
     """Empty if it has not called since the aggregator started."""
     sitting_out: _builtins.str
-    """Why it does not train, in its own words or because it missed a deadline."""
+    """Why it does not train, in its own words or because it is absent."""
     def __init__(
         self,
         *,
@@ -194,6 +194,7 @@ class Run(_message.Message):
     DEFENSE_FIELD_NUMBER: _builtins.int
     REMARK_FIELD_NUMBER: _builtins.int
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
+    AWAITED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     state: _builtins.str
     """running, finished, stopped or failed."""
@@ -205,6 +206,10 @@ class Run(_message.Message):
     """What a running run waits for, or why it failed."""
     model_version: _builtins.int
     """The model that a finished run made."""
+    @_builtins.property
+    def awaited(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The sites that the open round has asked and not heard from."""
+
     def __init__(
         self,
         *,
@@ -216,10 +221,11 @@ class Run(_message.Message):
         defense: _builtins.str = ...,
         remark: _builtins.str = ...,
         model_version: _builtins.int = ...,
+        awaited: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["committed_rounds", b"committed_rounds", "defense", b"defense", "id", b"id", "model_version", b"model_version", "quorum", b"quorum", "remark", b"remark", "rounds", b"rounds", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited", b"awaited", "committed_rounds", b"committed_rounds", "defense", b"defense", "id", b"id", "model_version", b"model_version", "quorum", b"quorum", "remark", b"remark", "rounds", b"rounds", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

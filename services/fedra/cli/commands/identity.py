@@ -38,12 +38,15 @@ def issue(
     """Make a key and a certificate for one of your own services or people."""
     from datetime import timedelta
 
-    from fedra.trust.credentials import write_identity
+    from fedra.trust.credentials import IDENTITY_FILE, Credentials, write_identity
     from fedra.trust.revocation import Revocations
 
     settings, authority = _issuer(home)
     identity = _identity(authority, role, name)
-    Revocations(settings.home).check(identity)
+    if (out / IDENTITY_FILE).exists() and (holder := Credentials(out).identity).role != identity.role:
+        raise TrustError(f"{out} is the folder of {holder}: choose another --out")
+    Revocations(settings.home).note_issued(identity)
+    _audit(settings.home, "identity-issued", identity)
     pair = authority.issue(identity, timedelta(days=days))
     write_identity(out, pair)
     expiry = pair.certificate.not_valid_after_utc.isoformat()
@@ -55,18 +58,12 @@ def revoke(
     role: RoleName, name: str, home: homes.IssuerHome = homes.HERE, json: options.Json = False
 ) -> None:
     """Withdraw an identity for good, from its next call on."""
-    from contextlib import closing
-
-    from fedra.aggregator import audit
-    from fedra.aggregator.schema import DATABASE_FILE, open_database
     from fedra.trust.revocation import Revocations
 
     settings, authority = _issuer(home)
     identity = _identity(authority, role, name)
     Revocations(settings.home).add(identity)
-    if not authority.site:
-        with closing(open_database(settings.home / DATABASE_FILE)) as database:
-            audit.record(database, "identity-revoked", role=role, name=name)
+    _audit(settings.home, "identity-revoked", identity)
     homes.done(json, f"Revoked {identity}.", uri=identity.uri)
 
 
@@ -99,3 +96,15 @@ def _identity(authority: "Authority", role: str, name: str) -> "Identity":
     if role not in roles:
         raise TrustError(f"this authority's roles are {', '.join(roles)}")
     return Identity(authority.federation, Role(role), name, authority.site)
+
+
+def _audit(home: Path, event: str, identity: "Identity") -> None:
+    """The operator's identities go into the audit log. A site's are its own affair."""
+    from contextlib import closing
+
+    from fedra.aggregator import audit
+    from fedra.aggregator.schema import DATABASE_FILE, open_database
+
+    if not identity.scope:
+        with closing(open_database(home / DATABASE_FILE)) as database:
+            audit.record(database, event, role=identity.role, name=identity.name)

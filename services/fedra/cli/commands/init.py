@@ -23,9 +23,11 @@ def init(
     from fedra.trust.founding import found
 
     try:
-        _, port = split_address(address)
+        host, port = split_address(address)
     except ValueError as error:
         raise SettingsError(f"--address {error}") from error
+    if not port or host in ("0.0.0.0", "[::]"):
+        raise SettingsError("--address must be one that sites can dial")
     found(folder, name)
     local = f"127.0.0.1:{port}"
     write_settings(folder / "aggregator", {"address": address, "listen": f"0.0.0.0:{port}"})

@@ -39,16 +39,17 @@ def join(
     chosen = {name: value for name, value in {"proxy": proxy, "scan_only": scan_only}.items() if value}
     settings = SiteSettings.load(home, **chosen)
     joining.prepare(settings, invitation, home / "extractor")
-    amend_settings(home, chosen)
     if not (home / "extractor" / SETTINGS_FILE).exists():
         write_settings(home / "extractor", {"issuer": settings.listen})
     (home / "data" / "benign").mkdir(parents=True, exist_ok=True)
+    site, outcome = invitation.identity, "is ready to join"
     if later:
         write_atomically(settings.keys / INVITATION_FILE, invitation.encode().encode(), secret=True)
     else:
         with closing(Vault(settings.home, settings.store_key_path)) as vault:
-            joining.enrol(settings, invitation, vault)
-    site = invitation.identity
-    outcome = f"{site.name} {'is ready to join' if later else 'has joined'} {site.federation}."
-    sentence = f"{outcome} Put labelled files in {home / 'data'}, one subfolder per label."
+            fresh = joining.enrol(settings, invitation, vault)
+        outcome = "has joined" if fresh else "has already used this invitation to join"
+    amend_settings(home, chosen)
+    advice = f"Put labelled files in {home / 'data'}, one subfolder per label."
+    sentence = f"{site.name} {outcome} {site.federation}. {advice}"
     homes.done(json, sentence, site=site.name, federation=site.federation, joined=not later)

@@ -27,7 +27,7 @@ def start(
     rounds: federation.Rounds = None,
     sites_per_round: Annotated[int | None, typer.Option(help="Default: all.")] = None,
     quorum: Annotated[
-        int | None, typer.Option(help="The fewest answers per round. Default: two thirds, at least 2.")
+        int | None, typer.Option(help="The fewest answers per round. Default: a majority, at least 2.")
     ] = None,
     deadline: Annotated[float, typer.Option(help="Seconds that a round waits for slow sites.")] = 600,
     recipe: federation.Recipe = "default",
@@ -97,6 +97,7 @@ def stop(home: homes.OperatorHome = homes.HERE, json: options.Json = False) -> N
 def _show(run: "Run", json: bool) -> None:
     progress = f"{run.committed_rounds} of {run.rounds} rounds, quorum {run.quorum}, defence {run.defense}"
     outcome = f"it made model {run.model_version}" if run.model_version else run.remark
+    outcome = outcome or (f"it awaits {', '.join(run.awaited)}" if run.awaited else "")
     homes.done(
         json,
         "; ".join(filter(None, [f"Run {run.id} is {run.state}: {progress}", outcome])),

@@ -1,0 +1,14 @@
+"""A party whose own server certificate lasts only seconds."""
+
+import sys
+from datetime import timedelta
+from functools import partialmethod
+
+from fedra.testbed import party
+from fedra.trust.authority import Authority
+
+LIFE = timedelta(seconds=40)
+
+if __name__ == "__main__":
+    Authority.issue = partialmethod(Authority.issue, valid_for=LIFE)
+    party.main(*sys.argv[1:])
