@@ -134,11 +134,12 @@ def test_the_limits_hold_and_give_their_room_back(link, monkeypatch):
     ]
 
 
-def test_findings_too_large_for_one_message_come_in_a_stream(link):
-    upload = {"name": "n" * 9000, "content": zipped({str(number): b"" for number in range(600)})}
+def test_findings_too_large_for_one_message_come_in_a_stream(link, client):
+    upload = {"content": zipped({str(number): b"" for number in range(1100)})}
+    upload["content"] = zipped({"n" * 9000: upload["content"]})
     with pytest.raises(LimitError, match="call Scan"), link.calling(ScanServiceStub) as stub:
         stub.ScanBatch(pb.ScanBatchRequest(uploads=[upload]))
-    assert len(stream(link, [upload])) == 600
+    assert len(client.scan("", upload["content"])) == 1100
 
 
 def test_no_model_and_no_extractor_mean_try_again(running, site, link, monkeypatch):

@@ -8,6 +8,7 @@ from typing import Self
 
 from fedra.errors import LimitError, SettingsError, UnavailableError
 from fedra.rpc.extraction import MAX_FILE_BYTES
+from fedra.rpc.heap import keep_buffers
 from fedra.rpc.link import CALL_SECONDS, TRANSFER_SECONDS, Link
 from fedra.rpc.settings import split_address
 from fedra.trust.credentials import Credentials
@@ -35,6 +36,7 @@ class ScanClient:
             raise SettingsError(f"the site's address {error}, such as 127.0.0.1:7003") from error
         self._link = Link(address, Credentials(keys), server_name(Role.SCANNER))
         self._next_renewal = 0.0
+        keep_buffers()
 
     def __enter__(self) -> Self:
         return self
@@ -58,6 +60,11 @@ class ScanClient:
             if len(content) > MAX_FILE_BYTES:
                 raise LimitError(f"{name} is {TOO_LARGE}")
         self._renew()
+        if len(files) == 1 and len(files[0][1]) <= _MESSAGE_BYTES:  # a stream costs a thread at each end
+            with suppress(LimitError), self._link.calling(ScanServiceStub) as site:  # too many findings
+                request = pb.ScanBatchRequest(explain=explain)
+                request.uploads.add(name=_sendable(files[0][0]), content=files[0][1])
+                return list(site.ScanBatch(request, timeout=TRANSFER_SECONDS).findings)
         with self._link.calling(ScanServiceStub) as site:
             responses = site.Scan(_requests(files, explain), timeout=TRANSFER_SECONDS)
             return [finding for response in responses for finding in response.findings]
@@ -69,16 +76,19 @@ class ScanClient:
                 self._link.renew_if_due()
 
 
+def _sendable(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()[:_NAME_CHARACTERS]
+
+
 def _requests(files: Iterable[tuple[str, bytes]], explain: bool) -> Iterator[pb.ScanRequest]:
     """Small files share a message, and large ones span several."""
     request, size = pb.ScanRequest(explain=explain), 0
-    for written, content in files:
-        name = written.encode(errors="backslashreplace").decode()[:_NAME_CHARACTERS]
+    for name, content in files:
         for start in range(0, len(content) or 1, _MESSAGE_BYTES):
             piece = content[start : start + _MESSAGE_BYTES]
             if size + len(piece) > _MESSAGE_BYTES or len(request.uploads) == MAX_UPLOADS // 2:
                 yield request
                 request, size = pb.ScanRequest(explain=explain), 0
-            request.uploads.add(name=name, content=piece, more=start + len(piece) < len(content))
+            request.uploads.add(name=_sendable(name), content=piece, more=start + len(piece) < len(content))
             size += len(piece)
     yield request

@@ -9,6 +9,7 @@ from prometheus_client import Gauge
 from fedra.database import sole_user
 from fedra.learning.local import Worker, work
 from fedra.rpc.extraction import RemoteExtractor
+from fedra.rpc.heap import keep_buffers
 from fedra.rpc.issuer import Issuer, IssuerLink, hold_self_issued
 from fedra.rpc.service import Service
 from fedra.site import joining, outbox
@@ -60,6 +61,7 @@ class Site(Service):
             closing(IssuerLink(settings.extractor, credentials, identity, revocations))
         )
         self.extractor = RemoteExtractor(link)
+        keep_buffers()
         scans = ScanCalls(Judge(self.shelf, reader, self.extractor.extract), self.registry)
         self.listen(credentials, [Issuer(authority), scans], revocations.check)
         self.spawn(partial(self._take_part, invitation))
