@@ -13,6 +13,8 @@ from fedra.features.samples import Samples, Values, mix
 Inputs = NDArray[np.float32]
 
 _CENTRE_ROWS = 2000
+_BLOCK_ROWS = 256
+"""Few enough for the intermediate arrays to stay in the processor's cache."""
 
 
 class Hashing(BaseModel, ABC):
@@ -32,7 +34,9 @@ class Hashing(BaseModel, ABC):
     def uncentred(self, values: Values) -> Inputs: ...
 
     def encode(self, values: Values) -> Inputs:
-        inputs = self.uncentred(values)
+        inputs = np.empty((len(values), self.width), dtype=np.float32)
+        for start in range(0, len(values), _BLOCK_ROWS):
+            inputs[start : start + _BLOCK_ROWS] = self.uncentred(values[start : start + _BLOCK_ROWS])
         if self.centre:
             inputs -= np.array(self.centre, dtype=np.float32)
         return inputs

@@ -13,7 +13,7 @@ from fedra.learning.hashing import Hashing, Inputs, signed_log
 DLL_FLAG = 0x2000
 
 _SHORTCUTS = ("EXPORT_", "SECURITY_", "COM_DESCRIPTOR_", "ImageBase", "CheckSum", "TimeDateStamp")
-"""Fields that any author can set to look respectable. They reach the network only as the plain traits."""
+"""Fields that any author can set to look respectable. At most a plain trait of them reaches the network."""
 _SIZES = frozenset(
     {"SizeOfCode", "SizeOfInitializedData", "SizeOfUninitializedData", "SizeOfImage", "AddressOfEntryPoint",
      "BaseOfCode", "BaseOfData", "PointerToSymbolTable", "NumberOfSymbols", "SectionsMinRawSize",
@@ -26,8 +26,8 @@ _BINS_PER_OCTAVE = (1, 4)
 _EXE_BASES = (0x400000, 0x140000000)
 _DLL_BASES = (0x10000000, 0x180000000)
 
-PLAIN_TRAITS = 6
-"""The last inputs say what a file lacks, such as a signature. Training clears them on ransomware."""
+PLAIN_TRAITS = 5
+"""The last inputs say what a file lacks, such as exports. Training clears them on ransomware."""
 
 
 class _Columns(NamedTuple):
@@ -67,7 +67,6 @@ class Headers(Hashing):
         traits = (
             flag_bits(field("Characteristics")) & DLL_FLAG == 0,
             field("EXPORT_Size") == 0,
-            field("SECURITY_Size") == 0,
             field("CheckSum") == 0,
             np.isin(field("ImageBase"), _EXE_BASES),
             np.isin(field("ImageBase"), _EXE_BASES + _DLL_BASES),

@@ -20,8 +20,8 @@ SMOOTHING = 0.02
 """Nothing is taught as certain. That keeps margins on one scale, whatever the data."""
 DROPOUT = 0.2
 """The share of inputs that are hidden, in tables other than PE headers."""
-DISGUISED = 0.2
-"""The share of ransomware that is shown with the marks of a DLL, a signature and a checksum."""
+DISGUISED = 0.25
+"""The share of ransomware that is shown with the marks of a DLL and with a checksum."""
 BACKGROUND = 0.04
 """The share of made-up headers. They teach that what resembles nothing is not ransomware for that alone."""
 BACKGROUND_SCORE = 0.05

@@ -1,14 +1,13 @@
 """A network's shape, and its weights as one flat vector."""
 
+import json
 import math
 from itertools import pairwise
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
-from safetensors import SafetensorError
 
 from fedra.errors import ModelError
 
@@ -19,6 +18,8 @@ Array = TypeVar("Array", bound=Any)
 """A NumPy array or a torch tensor. Code that takes either serves both scanning and training."""
 
 Width = Annotated[int, Field(ge=1, le=1 << 20)]
+
+_MAX_HEADER = 1024
 
 
 class Network(BaseModel):
@@ -65,21 +66,28 @@ class Network(BaseModel):
         return outputs
 
     def dump(self, weights: Vector) -> bytes:
-        return safetensors.numpy.save(dict(zip(self.shapes, self.split(weights), strict=True)))
+        """Safetensors with one tensor. The library would copy it twice each way, which large models feel."""
+        header = json.dumps(self._header(), separators=(",", ":")).encode()
+        header += b" " * (-len(header) % 8)
+        return b"".join(
+            (len(header).to_bytes(8, "little"), header, np.ascontiguousarray(weights, "<f4").data)
+        )
 
-    def load(self, content: bytes) -> Vector:
-        """Read safetensors from anyone: exactly this network's tensors, as finite 32-bit floats."""
+    def load(self, content: bytes | memoryview) -> Vector:
+        """A view of what `dump` made, from anyone: exactly this network's size, and finite values."""
+        start = 8 + int.from_bytes(content[:8], "little")
         try:
-            tensors = dict(safetensors.deserialize(content))
-        except SafetensorError as error:
-            raise ModelError("the weights are not valid safetensors") from error
-        shapes = self.shapes
-        if tensors.keys() != shapes.keys():
-            raise ModelError("the weights do not have the network's tensors")
-        for name, shape in shapes.items():
-            if tuple(tensors[name]["shape"]) != shape or tensors[name]["dtype"] != "F32":
-                raise ModelError(f"tensor {name} does not have the shape {shape} in 32-bit floats")
-        weights = np.concatenate([np.frombuffer(tensors[name]["data"], np.float32) for name in shapes])
+            header = json.loads(bytes(content[8:start])) if start <= min(len(content), _MAX_HEADER) else None
+        except (ValueError, RecursionError):
+            header = None
+        if not isinstance(header, dict):
+            raise ModelError("the weights are not valid safetensors")
+        if header != self._header() or len(content) != start + 4 * self.size:
+            raise ModelError(f"the weights do not have the network's shape: {self.size:,} 32-bit floats")
+        weights = np.frombuffer(content, "<f4", offset=start)
         if not np.isfinite(weights).all():
             raise ModelError("the weights hold NaN or infinity")
         return weights
+
+    def _header(self) -> dict[str, object]:
+        return {"weights": {"dtype": "F32", "shape": [self.size], "data_offsets": [0, 4 * self.size]}}

@@ -50,7 +50,7 @@ def _default(fields: Sequence[str], classes: Classes, reference: Samples | None)
         false_alarms=0.005,
         # The clean software that a scanner meets is more varied than any that sites hold out.
         lowest_threshold=0.562 if is_pe else 0.5,
-        naming_confidence=0.6 if is_pe else 0.3,
+        naming_confidence=0.5 if is_pe else 0.3,
         covered=covered_kinds(reference),
     )
 

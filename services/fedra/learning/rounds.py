@@ -86,10 +86,11 @@ def advance(plan: Plan, start: Checkpoint, updates: Sequence[Update], decision: 
     """Apply a decision. If it accepts nobody, the weights stay as they are."""
     if decision.aggregate is not None:
         return Checkpoint(decision.aggregate, decision.state)
-    weights = start.weights.copy()
+    weights, change = start.weights.copy(), np.empty_like(start.weights)
     for update, verdict in zip(updates, decision.verdicts, strict=True):
         if verdict.accepted:
-            weights += np.float32(verdict.weight) * (update.weights - start.weights)
+            np.subtract(update.weights, start.weights, out=change)
+            weights += np.multiply(change, np.float32(verdict.weight), out=change)
     return Checkpoint(weights, decision.state)
 
 

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedra.errors import DataError, SettingsError
+from fedra.features.samples import Samples
+from fedra.testbed.layout import deal, lay_out
+
+
+def builds(rows=600):
+    """Three builds of each program. CheckSum numbers the rows."""
+    numbers = np.arange(rows)
+    values = np.column_stack([numbers // 3, numbers // 3, numbers]).astype(float)
+    labels = np.array(["benign", "benign", "a", "b"])[numbers // 3 % 4]
+    return Samples(("SizeOfCode", "AddressOfEntryPoint", "CheckSum"), values, labels)
+
+
+@given(
+    st.integers(0, 2**32),
+    st.integers(1, 12),
+    st.sampled_from(["iid", "dirichlet:0.3", "dirichlet:0.0001", "one-class"]),
+)
+def test_every_row_lands_once_and_near_duplicates_stay_together(seed, sites, partition):
+    layout = lay_out(builds(), sites, partition, seed)
+    parts = [layout.reference, layout.test, Samples.join(list(layout.sites.values()))]
+    assert sorted(Samples.join(parts).values[:, 2]) == list(range(600))
+    assert sum(len(set(part.groups())) for part in parts) == 200
+    assert all(set(part.labels) == {"benign", "a", "b"} for part in parts)
+
+
+def test_a_given_test_set_takes_no_rows():
+    layout = lay_out(builds(6000), 4, "iid", 0, test := builds(9))
+    assert layout.test is test
+    assert len(layout.reference) == pytest.approx(300, abs=5)
+    assert [len(site) for site in layout.sites.values()] == pytest.approx([1425] * 4, abs=5)
+
+
+def test_one_class_sites():
+    sites = deal(builds(), 10, "one-class", np.random.default_rng(0))
+    shares = [(site.labels == "benign").mean() for site in sites]
+    assert shares == pytest.approx([0.5] * 6 + [1, 0, 1, 0], abs=0.03)
+
+
+def test_refusals():
+    with pytest.raises(SettingsError, match="no partition"):
+        lay_out(builds(), 4, "dirichlet:0", 0)
+    with pytest.raises(DataError, match="too few for 50 sites"):
+        lay_out(builds(24), 50, "iid", 0)
