@@ -15,7 +15,7 @@ from fedra.errors import StoreError
 class Database:
     """One connection, shared by threads. Other processes may open the same file."""
 
-    def __init__(self, path: Path, version: int, schema: str) -> None:
+    def __init__(self, path: Path, version: int, schema: str, page_size: int = 4096) -> None:
         self.path = path
         self.lock = threading.RLock()
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -27,7 +27,12 @@ class Database:
             )
             self._connection.row_factory = sqlite3.Row
             # Deleted content is overwritten where that costs no extra write.
-            for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = FAST"):
+            for pragma in (
+                f"page_size = {page_size}",
+                "journal_mode = WAL",
+                "synchronous = FULL",
+                "secure_delete = FAST",
+            ):
                 self._connection.execute(f"PRAGMA {pragma}")
         if not self.value("PRAGMA user_version"):
             self._create(version, schema)

@@ -38,9 +38,7 @@ FAULTS = {
     "NaN": lambda site: {"change": np.nan},
     "infinity": lambda site: {"change": np.inf},
     "overflow": lambda site: {"change": -3e38},
-    "shape": lambda site: {
-        "content": safetensors.numpy.save(dict.fromkeys(site.network.shapes, np.zeros(2, "f")))
-    },
+    "shape": lambda site: {"content": safetensors.numpy.save({"weights": np.zeros(2, "f")})},
     "not valid safetensors": lambda site: {"content": b"junk"},
     "over the limit": lambda site: {"content": bytes(8 * site.network.size + (1 << 17))},
     "no samples": lambda site: {"samples": 0},

@@ -85,7 +85,9 @@ class Board:
             self._roster.round_closed(current.number, current.answers.keys(), current.missed)
         for site in sorted(current.missed):
             log.warning("%s missed the deadline of round %d", site, current.number, extra={"site": site})
-        return dict(sorted(current.answers.items()))
+        answers = dict(sorted(current.answers.items()))
+        current.release()
+        return answers
 
     def _await_answers(self, current: Round, waiting: Callable[[str], None]) -> None:
         while not (self._closed or self._ended_run == current.run.id):

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -121,8 +121,25 @@ class Coordinator:
             self._patiently(run, lambda: self.runs.end(run, RunState.FAILED, reason))
 
     def _train(self, run: Run, saved: SavedCheckpoint) -> SavedCheckpoint:
-        """One round: collect, have the defence judge, average, commit."""
-        started, plan, current = time.monotonic(), run.plan, Round(run, Blob(saved.weights))
+        """One round, from its opening to its commit."""
+        started = time.monotonic()
+        record, result = self._decide(run, saved)
+        following = SavedCheckpoint(
+            run.plan.network.dump(result.weights), dump_state(result.defense), dump_state(result.optimiser)
+        )
+
+        def commit() -> None:
+            with self._database.transaction():
+                self._require_active(verdict.site for verdict in record.verdicts)
+                self.runs.commit(run, record, following)
+
+        self._patiently(run, commit)
+        self._telemetry.committed(run, record, time.monotonic() - started)
+        return following
+
+    def _decide(self, run: Run, saved: SavedCheckpoint) -> tuple[RoundRecord, Checkpoint]:
+        """Collect the updates, have the defence judge them, and average. They are freed on return."""
+        plan, current = run.plan, Round(run, Blob(saved.weights))
         answers = self._board.collect(current, self._wait_for)
         updates = [answer.update for answer in answers.values() if answer.update]
         start = Checkpoint(
@@ -135,25 +152,11 @@ class Coordinator:
                 return Decision([], start.defense)
             return self._defense.inspect(run, current.weights, saved.defense, updates)
 
-        def commit() -> None:
-            with self._database.transaction():
-                self._require_active(answers)
-                self.runs.commit(run, record, following)
-
         decision = self._patiently(run, judge)
-        result = advance(plan, start, updates, decision)
-        faulty = [
-            Verdict(site, False, 0, {}, (answer.fault,)) for site, answer in answers.items() if answer.fault
-        ]
+        faulty = [Verdict(site, False, 0, {}, (one.fault,)) for site, one in answers.items() if one.fault]
         verdicts = sorted([*decision.verdicts, *faulty], key=lambda verdict: verdict.site)
         figures = conclude(plan, start.weights, believed(_reports(answers), verdicts)).metrics
-        record = RoundRecord(current.number, verdicts, figures)
-        following = SavedCheckpoint(
-            plan.network.dump(result.weights), dump_state(result.defense), dump_state(result.optimiser)
-        )
-        self._patiently(run, commit)
-        self._telemetry.committed(run, record, time.monotonic() - started)
-        return following
+        return RoundRecord(current.number, verdicts, figures), advance(plan, start, updates, decision)
 
     def _finish(self, run: Run, saved: SavedCheckpoint) -> None:
         """Have the sites score the last weights, set the threshold, and put the model to the gate."""
@@ -202,8 +205,8 @@ class Coordinator:
                 break
         raise RunEndedError
 
-    def _require_active(self, answers: Mapping[str, Answer]) -> None:
-        if not self._board.all_active(answers):
+    def _require_active(self, sites: Iterable[str]) -> None:
+        if not self._board.all_active(sites):
             raise _ReopenError
 
     def _ended(self, run: Run) -> bool:

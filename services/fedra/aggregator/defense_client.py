@@ -8,7 +8,7 @@ from fedra.learning.model_file import MAX_MODEL_BYTES
 from fedra.learning.rounds import Decision, Update
 from fedra.rpc.blobs import Blob, Reader, stream
 from fedra.rpc.link import TRANSFER_SECONDS, Link
-from fedra.rpc.messages import dump_state, load_state, verdict_from
+from fedra.rpc.messages import dump_state, load_state, reads_weights, verdict_from
 from fedra.rpc.runs import RunSettings
 from fedra.v1 import defense_pb2 as pb
 from fedra.v1.common_pb2 import Judgement
@@ -30,9 +30,10 @@ class DefenseClient:
 
     def inspect(self, run: Run, weights: Blob, state: bytes, updates: Sequence[Update]) -> Decision:
         network = run.plan.network
+        judged = chain[bytes | Blob]([weights], (network.dump(update.weights) for update in updates))
         request = stream(
             pb.InspectRequest,
-            chain[bytes | Blob]((weights, state), (network.dump(update.weights) for update in updates)),
+            chain([state], judged if reads_weights(run.defense) else ()),
             plan_json=run.plan_json,
             defense=run.defense,
             round=run.committed + 1,

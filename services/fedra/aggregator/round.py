@@ -66,6 +66,10 @@ class Round:
         self.asked = set(pick_sites(list(pool), count, settings.seed, self.number)) if count else pool
         self._asked_in_time = self.asked
 
+    def release(self) -> None:
+        """Let go of the updates, which a call that still holds the round would keep in memory."""
+        self.asked, self.answers = set(), {}
+
     def may_close(self, now: float) -> bool:
         """With a quorum, when all who were asked have answered or the deadline has passed."""
         if self.deadline is None or len(self.answers) < self.quorum:

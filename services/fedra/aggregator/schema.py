@@ -65,4 +65,4 @@ CREATE TABLE audit (number INTEGER PRIMARY KEY, entry TEXT NOT NULL, hash TEXT N
 
 
 def open_database(path: Path) -> Database:
-    return Database(path, FORMAT_VERSION, _SCHEMA)
+    return Database(path, FORMAT_VERSION, _SCHEMA, page_size=32_768)  # most of it is weights

@@ -96,7 +96,7 @@ def admit(site: str, current: Round, request: Reader[pb.PushUpdateRequest]) -> A
             return Answer(report)
         if not request.head.samples:
             raise ModelError("it claims to have trained on no samples")
-        weights = network.load(request.blob(weights_limit(network)))
+        weights = network.load(request.buffer(weights_limit(network)))
         if max(weights.max(), -weights.min()) > _MAX_MAGNITUDE:
             raise ModelError("its weights are so large that an average could overflow")
     except (ModelError, LimitError) as error:

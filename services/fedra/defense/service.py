@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 import grpc
+import numpy as np
 
 from fedra.defense import gate, reference
 from fedra.defense.catalogue import defense_named
@@ -13,9 +14,17 @@ from fedra.defense.settings import DefenseSettings
 from fedra.features.samples import Samples
 from fedra.learning import model_file
 from fedra.learning.model_file import MAX_MODEL_BYTES
+from fedra.learning.network import Vector
 from fedra.learning.rounds import Update
 from fedra.rpc.blobs import Reader, stream
-from fedra.rpc.messages import dump_state, load_state, parse_plan, verdict_message, weights_limit
+from fedra.rpc.messages import (
+    dump_state,
+    load_state,
+    parse_plan,
+    reads_weights,
+    verdict_message,
+    weights_limit,
+)
 from fedra.rpc.runs import RunSettings
 from fedra.rpc.service import Service
 from fedra.trust.identity import Role
@@ -57,8 +66,13 @@ class _Calls(DefenseServiceServicer):
         request = Reader(request_iterator)
         head, plan = request.head, parse_plan(request.head.plan_json)
         network, limit = plan.network, weights_limit(plan.network)
-        weights, state = network.load(request.blob(limit)), load_state(request.blob(MAX_MODEL_BYTES))
-        updates = [Update(c.site, network.load(request.blob(limit)), c.samples) for c in head.claims]
+
+        def next_weights() -> Vector:
+            blind = not reads_weights(head.defense)
+            return np.empty(0, np.float32) if blind else network.load(request.buffer(limit))
+
+        state, weights = load_state(request.blob(MAX_MODEL_BYTES)), next_weights()
+        updates = [Update(claim.site, next_weights(), claim.samples) for claim in head.claims]
         samples = self._reference and self._reference.select(plan.fields)
         inspection = Inspection(plan, samples, head.round, head.seed, weights, updates, state)
         decision = defense_named(head.defense).inspect(inspection)

@@ -52,24 +52,43 @@ class Reader(Generic[Message]):
 
     def blob(self, limit: int) -> bytes:
         """The next blob. One that is too large is refused before it is received."""
-        first, self._pending = (self._pending or self._next()).chunk, None
-        if first.size > limit:
-            raise LimitError(f"{first.size:,} bytes are over the limit of {limit:,}")
-        content, digest, data = io.BytesIO(), hashlib.sha256(), first.data
-        while True:
-            content.write(data)
-            digest.update(data)
-            if content.tell() >= first.size or len(data) < _LEAST_CHUNK_BYTES:
-                break
-            data = self._next().chunk.data
-        if content.tell() != first.size or digest.digest() != first.sha256:
-            raise RefusedError("the content does not match its announced size and digest")
+        content = io.BytesIO()
+        content.writelines(self._pieces(self._start(limit)))
         return content.getvalue()
+
+    def buffer(self, limit: int) -> memoryview:
+        """The same in NumPy's memory, which for large weights is several times quicker to come by."""
+        import numpy as np  # the extractor takes only files, and does without it
+
+        first, filled = self._start(limit), 0
+        content = np.empty(first.size, np.uint8).data
+        for piece in self._pieces(first):
+            content[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        return content
 
     def finish(self) -> None:
         """Wait for the end of the stream, so that the sender sees its call succeed."""
         if next(self._messages, None) is not None:
             raise RefusedError("the stream has more than it announced")
+
+    def _start(self, limit: int) -> Chunk:
+        first, self._pending = (self._pending or self._next()).chunk, None
+        if first.size > limit:
+            raise LimitError(f"{first.size:,} bytes are over the limit of {limit:,}")
+        return first
+
+    def _pieces(self, first: Chunk) -> Iterator[bytes]:
+        digest, piece, missing = hashlib.sha256(), first.data, first.size
+        while len(piece) <= missing:
+            digest.update(piece)
+            yield piece
+            missing -= len(piece)
+            if not missing or len(piece) < _LEAST_CHUNK_BYTES:
+                break
+            piece = self._next().chunk.data
+        if missing or digest.digest() != first.sha256:
+            raise RefusedError("the content does not match its announced size and digest")
 
     def _next(self) -> Message:
         if (message := next(self._messages, None)) is None:

@@ -28,6 +28,11 @@ def weights_limit(network: Network) -> int:
     return 4 * network.size + (1 << 16)
 
 
+def reads_weights(defense: str) -> bool:
+    """The defence `none` looks only at the claimed counts, so it is spared the weights."""
+    return defense != "none"
+
+
 def dump_state(state: State) -> bytes:
     return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in state.items()})
 

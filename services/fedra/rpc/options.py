@@ -7,6 +7,10 @@ _PING_INTERVAL_MS = 45_000  # clouds drop idle connections after as little as fo
 
 _BOTH: Options = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # A fixed window. Left to itself, gRPC widens it until it buffers whole models for a busy reader.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", MAX_MESSAGE_BYTES),
+    ("grpc.http2.max_frame_size", 1 << 20),
     ("grpc.keepalive_time_ms", _PING_INTERVAL_MS),
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.keepalive_permit_without_calls", 1),

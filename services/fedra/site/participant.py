@@ -113,7 +113,7 @@ class Participant:
             raise LimitError("the site only scans")
         plan = parse_plan(task.plan_json)
         self._consent.check_plan(plan)
-        weights = plan.network.load(response.blob(weights_limit(plan.network)))
+        weights = plan.network.load(response.buffer(weights_limit(plan.network)))
         return Assignment(Model(plan, weights), task.round, task.seed, task.trains)
 
     def _refuse(self, task: pb.Task, error: FedraError, revision: bytes | None) -> None:

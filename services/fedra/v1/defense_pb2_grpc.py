@@ -65,7 +65,7 @@ class DefenseServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Inspect(self, request_iterator, context):
-        """Judges a round. In: the global weights, the state, then each update's weights.
+        """Judges a round. In: the state and then, unless the defence is `none`, the global weights and each update's.
         Out: the new state, then the aggregate, which is empty if the verdicts' weights apply.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

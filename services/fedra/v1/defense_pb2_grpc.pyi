@@ -21,7 +21,7 @@ class DefenseServiceStub:
     Out: the first weights, then the defence's state.
     """
     Inspect: _grpc.StreamStreamMultiCallable[_defense_pb2.InspectRequest, _defense_pb2.InspectResponse]
-    """Judges a round. In: the global weights, the state, then each update's weights.
+    """Judges a round. In: the state and then, unless the defence is `none`, the global weights and each update's.
     Out: the new state, then the aggregate, which is empty if the verdicts' weights apply.
     """
     Gate: _grpc.StreamUnaryMultiCallable[_defense_pb2.GateRequest, _defense_pb2.GateResponse]
@@ -46,7 +46,7 @@ class DefenseServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _abc.Iterator[_defense_pb2.InspectRequest],
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_defense_pb2.InspectResponse]:
-        """Judges a round. In: the global weights, the state, then each update's weights.
+        """Judges a round. In: the state and then, unless the defence is `none`, the global weights and each update's.
         Out: the new state, then the aggregate, which is empty if the verdicts' weights apply.
         """
 
