@@ -91,7 +91,7 @@ def test_extracted_records_are_the_same_samples_as_their_files(tmp_path, setting
     [
         ({"Machine": "x86"}, "a field is not a number"),
         ({"Machine": 0.5}, "its fields must be whole"),
-        ({"Machine": 10**400}, "it is cut short"),
+        ({"Machine": 10**400}, "it is not one whole"),
         ({"sha256": "abc"}, "its hash is not"),
         (None, "it lacks keys"),
     ],

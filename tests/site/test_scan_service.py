@@ -210,6 +210,16 @@ def test_a_label_holds_at_once_and_until_it_is_forgotten(site, client):
     assert client.scan("a", content)[0].verdict == pb.OUTCOME_BENIGN
 
 
+def test_a_folders_label_holds_only_if_the_model_has_that_class(site, client):
+    alarm, clean = AMBER + b"ours", CLEAN + b"ours"
+    put(site.settings.home / "data" / "benign" / "a.exe", alarm)
+    put(site.settings.home / "data" / "false positives" / "b.exe", clean)
+    eventually(lambda: site.store.counts().total() == 2)
+    findings = client.scan_many([("", alarm), ("", clean)])
+    assert [one.verdict for one in findings] == [pb.OUTCOME_BENIGN] * 2
+    assert ["corrected" in one.flags for one in findings] == [True, False]
+
+
 def test_a_sites_threshold_keeps_its_rate_under_each_release(site, client, tmp_path):
     """The site's "clean" files are ones that the model flags."""
     home, files = ("--home", site.settings.home), [("", one) for _, one in synthetic.generate(5, 5, 5)]

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from fedra.errors import UnavailableError
+from fedra.features.extraction import Extraction
 from fedra.site.store import open_store
 from fedra.site.watching import Watcher
 from tests.scanning.specimens import aes_zipped, extract_here
@@ -125,6 +126,13 @@ def test_a_file_that_changes_while_it_is_read_is_read_again(site):
         put(path, TWO + b"more")
 
     assert site.sweep(extract=meddling) == {}
+    assert site.sweep() == {"akira": 1}
+
+
+def test_a_file_that_timed_out_is_tried_again_at_the_next_start(site):
+    put(site.data / "akira" / "a.exe", ONE)
+    slow = Extraction("", error="parsing took longer than 10 s")
+    assert site.sweep(extract=lambda items: (slow for _ in items)) == {}
     assert site.sweep() == {"akira": 1}
 
 

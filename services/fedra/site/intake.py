@@ -24,6 +24,8 @@ from fedra.site.tally import Tally
 
 _INPUTS_PER_COMMIT = 256
 _RECORDS_PER_COMMIT = 16_384
+_PASSING = ("cannot be read", "parsing took longer", "the parser crashed")
+"""Reasons that may lie with the machine and not with the file."""
 _ARCHIVE_LIMITS = Limits(members=100_000, total_bytes=16 << 30)
 """A collection of samples is larger than anything that a scan should open."""
 
@@ -38,7 +40,7 @@ class Reading:
     sha256: str = ""
     """Set if the input is itself a PE file."""
     failed: bool = False
-    """Whether it is a table that could not be read, or has changed while it was read."""
+    """Whether it is a bad table, or may do better at another try."""
 
 
 def table_name(settings: SiteSettings, path: Path) -> str:
@@ -96,6 +98,7 @@ class Intake:
             self.tally.leave("it changed while it was read", source.path)
             return
         for item in reading.left:
+            reading.failed |= item.reason.startswith(_PASSING)
             try:
                 if item.place.members or not self._take_table(source, item):
                     name = str(Place(source.path, item.place.members))

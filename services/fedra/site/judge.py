@@ -65,10 +65,12 @@ class Judge:
 
     def _corrected(self, verdict: Verdict, model: Model) -> Verdict:
         """The site's label for this very file goes before the model's opinion. The score stays."""
-        label = verdict.sha256 and self._store.entry(verdict.sha256).label
-        if not label or verdict.score is None:
+        if not verdict.sha256 or verdict.score is None:
             return verdict
-        label = model.plan.classes.aliases.get(label, label)
+        entry, classes = self._store.entry(verdict.sha256), model.plan.classes
+        label = entry.label and classes.aliases.get(entry.label, entry.label)
+        if not entry.correction and label not in (*classes.names, UNKNOWN):  # a folder's name makes no family
+            return verdict
         said = BENIGN if verdict.verdict == "benign" else verdict.family
         if label == said or (label == UNKNOWN and verdict.verdict == "ransomware"):
             return verdict

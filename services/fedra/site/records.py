@@ -54,19 +54,19 @@ def read_labels(path: Path) -> dict[str, tuple[str, ...]]:
 
 def holds_records(path: Path) -> bool:
     """Whether a file's start names a hash and a field that only `fedra extract` gives."""
-    head = re.sub(rb"[\0_ ]", b"", _head(path).lower())
+    head = _head(path)
     return b"sha256" in head and b"entrypointsection" in head
 
 
 def read_records(path: Path) -> Iterator[Record]:
     """The records of JSON lines or a table. A label key or column may have been added."""
-    is_json = _head(path).lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"{")
-    return _json_lines(path) if is_json else _table(path)
+    return _json_lines(path) if b'"sha256":' in _head(path) else _table(path)
 
 
 def _head(path: Path) -> bytes:
+    """Without what differs between spellings of a name."""
     with path.open("rb") as file:
-        return file.read(_HEAD_BYTES)
+        return re.sub(rb"[\0_ ]", b"", file.read(_HEAD_BYTES).lower())
 
 
 def _json_lines(path: Path) -> Iterator[Record]:
@@ -76,7 +76,7 @@ def _json_lines(path: Path) -> Iterator[Record]:
                 if line.strip():
                     yield _json_record(line)
             except (DataError, ValueError, OverflowError, RecursionError) as error:
-                cause = error if isinstance(error, DataError) else "it is cut short, or not JSON in UTF-8"
+                cause = error if isinstance(error, DataError) else "it is not one whole JSON record in UTF-8"
                 raise DataError(f"{path}, line {number}: {cause}") from error
 
 

@@ -75,7 +75,7 @@ class Watcher:
         for group in intake.take(inputs):
             with self._store.vault.transaction():
                 for reading in group:
-                    if not reading.failed:  # so each start says again what is wrong with a table
+                    if not reading.failed:  # the next start tries it again, and says what is wrong
                         self._remember(reading)
             self._seen |= {_key(reading.input): hash(reading.input.stamp) for reading in group}
 
