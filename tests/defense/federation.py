@@ -37,8 +37,8 @@ def samples(count, seed):
 
 
 @cache
-def layout(sites=5, partition="iid"):
-    parts = deal(samples(100 * sites, 1), sites, partition, np.random.default_rng(0))
+def layout(sites=5, partition="iid", rows=100):
+    parts = deal(samples(rows * sites, 1), sites, partition, np.random.default_rng(0))
     return Layout(
         CLASSES, samples(60, 2), {f"site-{n + 1}": part for n, part in enumerate(parts)}, samples(400, 3)
     )

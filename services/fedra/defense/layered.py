@@ -8,18 +8,27 @@ import numpy as np
 
 from fedra.defense.fed_lsae import FedLsae
 from fedra.defense.rule import Inspection
+from fedra.defense.stages.direction import direction
 from fedra.defense.stages.fit import fit
 from fedra.defense.stages.latent import latent
 from fedra.defense.stages.probe import Probe
 from fedra.defense.stages.ranking import ranking
-from fedra.defense.stages.size import size
+from fedra.defense.stages.size import measure_stride, size
 from fedra.defense.stages.stage import Docket, Finding, Stage
+from fedra.defense.stages.trigger import trigger
 from fedra.features.samples import Samples
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import Checkpoint, Decision, Update, Verdict, shares
 
-STAGES: Mapping[str, Stage] = {"size": size, "cka": latent, "ranking": ranking, "fit": fit}
+STAGES: Mapping[str, Stage] = {
+    "size": size,
+    "cka": latent,
+    "ranking": ranking,
+    "trigger": trigger,
+    "direction": direction,
+    "fit": fit,
+}
 """In order, by the name of their score."""
 
 
@@ -47,7 +56,8 @@ class Layered:
         self._stages = stages
 
     def warm_up(self, plan: Plan, reference: Samples | None, weights: Vector, seed: int) -> Checkpoint:
-        return FedLsae().warm_up(plan, reference, weights, seed)
+        start = FedLsae().warm_up(plan, reference, weights, seed)
+        return replace(start, defense={**start.defense, **measure_stride(plan, reference, seed)})
 
     def inspect(self, inspection: Inspection) -> Decision:
         cases, state = [_Case(update) for update in inspection.updates], dict(inspection.state)

@@ -25,7 +25,13 @@ def fit(docket: Docket) -> Findings:
     prior = softmax(np.log(docket.shares) + MEMORY * docket.recall("fit", np.zeros(len(docket.shares))))
     factors = _descend(docket.probe, *_linearise(replace(docket, shares=prior)), prior) / docket.shares
     factors = (factors / np.quantile(factors, 0.5, method="higher")).clip(LOWEST, HIGHEST)
-    return Findings([_judge(factor) for factor in factors.tolist()], docket.note("fit", np.log(factors)))
+    return Findings(
+        [
+            Finding.weighted(factor, factor, "it raises the loss on the reference set")
+            for factor in factors.tolist()
+        ],
+        docket.note("fit", np.log(factors)),
+    )
 
 
 def _linearise(docket: Docket) -> tuple[Matrix, Matrix]:
@@ -57,8 +63,3 @@ def _descend(probe: Probe, centre: Matrix, slopes: Matrix, prior: Scores) -> Sco
         else:
             step /= 3
     return softmax(np.log(prior) + tilt)
-
-
-def _judge(factor: float) -> Finding:
-    reason = f"it raises the loss on the reference set, and counts {factor:.0%} as much as its samples would"
-    return Finding(factor, reason if factor < 0.5 else "", weight=factor)

@@ -8,7 +8,7 @@ from fedra.defense.stages.stage import Docket, Finding, Findings
 
 APART = 6.0
 """How many times as far from the global model as the farthest of the larger cluster."""
-_NOISE = 1e-3
+_NOISE = 0.02
 """Distances below this do not tell updates apart."""
 
 

@@ -11,7 +11,6 @@ from fedra.learning.network import Vector
 
 KEEP_AT_LEAST = 0.5
 """The share of the usual skill that a site must show, in this round and on its running score."""
-MEMORY = 0.5
 _CHANCE = 0.1
 """Skill that a model can have by luck."""
 
@@ -22,7 +21,7 @@ def ranking(docket: Docket) -> Findings:
     skills = np.array([_skill(docket.probe, model) for model in docket.models()])
     usual = max(_skill(docket.probe, docket.inspection.weights), np.quantile(skills, 0.5, method="higher"))
     kept = (1 - (usual - skills) / max(usual, _CHANCE)).clip(-1, 1)
-    running = MEMORY * docket.recall("ranking", kept) + (1 - MEMORY) * kept
+    running = docket.running("ranking", kept)
     findings = [
         _judge(now, over_time) for now, over_time in zip(kept.tolist(), running.tolist(), strict=True)
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -23,11 +24,16 @@ class Docket:
     shares: Scores
     """The averaging weights, which sum to one."""
 
+    @property
+    def stride(self) -> float:
+        """How far a round of training goes when there is everything to learn, as measured at warm-up."""
+        return float(self.inspection.state["stride"][0])
+
     def changes(self) -> Iterator[Vector]:
         """One at a time, so that no second copy of all updates is held."""
         start = self.inspection.weights
         for update, scale in zip(self.inspection.updates, self.scales, strict=True):
-            yield ((update.weights.astype(np.float64) - start) * scale).astype(np.float32)
+            yield (update.weights - start) * np.float32(scale)
 
     def models(self) -> Iterator[Vector]:
         return (self.inspection.weights + change for change in self.changes())
@@ -43,6 +49,10 @@ class Docket:
         state, updates = self.inspection.state, self.inspection.updates
         notes = [state.get(f"{stage}/{update.site}") for update in updates]
         return np.array([new if note is None else note[0] for note, new in zip(notes, default, strict=True)])
+
+    def running(self, stage: str, scores: Scores) -> Scores:
+        """Halfway between these scores and each site's noted one, so that the past fades in a few rounds."""
+        return (self.recall(stage, scores) + scores) / 2
 
     def note(self, stage: str, values: Scores) -> State:
         noted = zip(self.inspection.updates, values, strict=True)
@@ -60,6 +70,13 @@ class Finding:
     scale: float = 1
     weight: float = 1
     """A factor on the update's share."""
+
+    @classmethod
+    def weighted(cls, score: float, weight: float, cause: str) -> Self:
+        """A change of weight, which is explained if it takes more than half."""
+        return cls(
+            score, f"{cause}, and keeps {weight:.0%} of its weight" if weight < 0.5 else "", weight=weight
+        )
 
 
 @dataclass(frozen=True, eq=False)
