@@ -48,6 +48,17 @@ def test_an_operators_list(tmp_path):
     ]
 
 
+def test_a_list_from_a_spreadsheet(tmp_path):
+    (path := tmp_path / "classes.csv").write_text("Our families;\n;\nFamily;Aliases\n")
+    with pytest.raises(DataError, match="lists no family"):
+        read_classes(path)
+    path.write_text(path.read_text() + 'Stop;"Djvu, Keypass"\n')
+    assert read_classes(path) == Classes(families=("stop",), aliases={"djvu": "stop", "keypass": "stop"})
+    path.write_text("Alias,Family\nDjvu,Stop\n")
+    with pytest.raises(DataError, match="put the family first"):
+        read_classes(path)
+
+
 @pytest.mark.parametrize("entries", [[["a", "x"], ["b", "X"]], [["a", "b"], ["b"]], [["a", "clean"]]])
 def test_a_name_cannot_mean_two_classes(entries):
     with pytest.raises(DataError, match="to both"):

@@ -18,7 +18,7 @@ def builds(rows=600):
 
 @given(
     st.integers(0, 2**32),
-    st.integers(1, 12),
+    st.integers(2, 12),
     st.sampled_from(["iid", "dirichlet:0.3", "dirichlet:0.0001", "one-class"]),
 )
 def test_every_row_lands_once_and_near_duplicates_stay_together(seed, sites, partition):
@@ -43,6 +43,8 @@ def test_one_class_sites():
 
 
 def test_refusals():
+    with pytest.raises(SettingsError, match="two sites"):
+        lay_out(builds(), 1, "one-class", 0)
     with pytest.raises(SettingsError, match="no partition"):
         lay_out(builds(), 4, "dirichlet:0", 0)
     with pytest.raises(DataError, match="too few for 50 sites"):

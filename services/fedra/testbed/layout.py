@@ -83,6 +83,8 @@ def _shares(partition: str, label: str, sites: int, random: np.random.Generator)
             return np.ones(sites)
         case ["dirichlet", alpha] if alpha.replace(".", "", 1).isdecimal() and float(alpha) > 0:
             return random.dirichlet(np.full(sites, float(alpha)))
+        case ["one-class"] if sites < 2:
+            raise SettingsError("the partition one-class needs two sites or more")
         case ["one-class"]:
             # As in the Fed-LSAE paper, the last two fifths hold only benign or only malicious rows, in turn.
             shares, first = np.ones(sites), sites - max(2, 2 * round(sites / 5))
