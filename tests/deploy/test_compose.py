@@ -38,7 +38,7 @@ class Compose:
         return Operator(*self.inside("operator"))
 
     def await_story(self):
-        return until(lambda: "Scan a file" in (log := self("logs", "--no-log-prefix", "operator")) and log)
+        return until(lambda: "Scan a " in (log := self("logs", "--no-log-prefix", "operator")) and log)
 
     def query(self, expression):
         address = self("port", "prometheus", "9090").strip()
@@ -157,12 +157,16 @@ def test_down_and_up_resume_but_not_with_other_choices(compose):
     compose("stop")
 
 
-def test_a_users_own_table_trains(images, tmp_path):
+def test_a_users_own_table_trains_a_model_that_scans_it(images, tmp_path):
     samples, table = synthetic.samples(0, per_family=30, benign=200), tmp_path / "own.csv"
     with table.open("w", newline="") as file:
         rows = ([label, *row] for label, row in zip(samples.labels, samples.values.tolist(), strict=True))
-        csv.writer(file).writerows([["kind", *samples.fields], *rows])
+        csv.writer(file).writerows([["kind", *(f"own {name}" for name in samples.fields)], *rows])
     table.chmod(0o644)
     with running(data=table, label_column="kind", attack="none", rounds=2) as compose:
-        assert "finished after 2 rounds" in compose.await_story()
+        command = shlex.split(
+            re.search("Scan a table: docker compose (.*) < TABLE", compose.await_story())[1]
+        )
+        scan = attempt(*compose.command, *command, stdin=table.read_text())
+        assert len(scan.stdout.splitlines()) == len(samples), scan.stderr
         assert "nobody poisons; your data" in compose("logs", "setup")

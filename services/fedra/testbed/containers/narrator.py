@@ -10,7 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedra.errors import RefusedError, UnavailableError
+from fedra.features.fields import PE_FIELDS
 from fedra.files import write_atomically
+from fedra.learning import model_file
 from fedra.rpc.operating import Operator, OperatorSettings
 from fedra.testbed.containers import step
 from fedra.trust.signing import SIGNER_FILE
@@ -27,18 +29,22 @@ def narrate(operator: Operator, settings: OperatorSettings, prefix: str) -> list
     if not run.model_version:
         return [f"Run {run.id} has {run.state}: {run.remark}"]
     model = next(model for model in operator.models() if model.version == run.model_version)
-    write_atomically(home / _MODEL_FILE, operator.export(model.version))
+    write_atomically(home / _MODEL_FILE, content := operator.export(model.version))
     figures = ", ".join(f"{name} {value:.1%}" for name, value in sorted(model.figures.items()))
     if model.gate.passed:
         fate, trust = "was signed and released", f" --trust {settings.keys / SIGNER_FILE}"
     else:
         fate, trust = f"failed the gate ({'; '.join(model.gate.reasons)})", ""
     scan = f"fedra scan --model {_MODEL_FILE}{trust}"
+    if set(model_file.parse(content).model.plan.fields) <= set(PE_FIELDS):
+        hint = f"Scan a file: {prefix} {scan} - < FILE"
+    else:
+        hint = f"Scan a table: {prefix} sh -c 'cat > /tmp/table && {scan} --table /tmp/table' < TABLE"
     return [
         f"Run {run.id} finished after {run.rounds} rounds. Rejected: {_rejections(operator, run)}.",
         f"Model {model.version} {fate}. On the sites' held-out samples: {figures}.",
         *([f"Try it: {prefix} {scan} {SAMPLES_FOLDER}"] if (home / SAMPLES_FOLDER).exists() else []),
-        f"Scan a file: {prefix} {scan} - < FILE",
+        hint,
     ]
 
 
