@@ -43,6 +43,12 @@ def builds(count, seed, **habits):
     ]
 
 
+def toolchains():
+    """The habits of each family's first strain, but for the size of its code."""
+    for family in synthetic.FAMILIES:
+        yield {name: habit for name, habit in synthetic._strains(family)[0].items() if name != "code_size"}
+
+
 def drop(site, label, contents):
     def held():
         return metrics(site.settings.http)["fedra_site_samples",]
@@ -72,15 +78,6 @@ def test_a_false_alarm_corrected_at_two_sites_passes_at_a_third(bare_federation,
         (finding,) = at_c.scan("tool.exe", tool)
     assert (finding.verdict, finding.model_version) == (pb.OUTCOME_BENIGN, second)
     assert "corrected" not in finding.flags
-
-
-def toolchains():
-    habits = ("machine", "header_offset", "characteristics", "linker", "system", "image_version", "subsystem")
-    for family in synthetic.FAMILIES:
-        strain = synthetic._strains(family)[0]
-        yield {
-            name: strain[name] for name in (*habits, "dll_characteristics", "stack_reserve", "stack_commit")
-        }
 
 
 def test_a_family_that_one_site_has_is_named_by_the_others(bare_federation, sites):
