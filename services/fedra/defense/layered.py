@@ -11,6 +11,7 @@ from fedra.defense.rule import Inspection
 from fedra.defense.stages.direction import direction
 from fedra.defense.stages.fit import fit
 from fedra.defense.stages.latent import latent
+from fedra.defense.stages.level import level
 from fedra.defense.stages.probe import Probe
 from fedra.defense.stages.ranking import ranking
 from fedra.defense.stages.size import measure_stride, size
@@ -28,6 +29,7 @@ STAGES: Mapping[str, Stage] = {
     "trigger": trigger,
     "direction": direction,
     "fit": fit,
+    "level": level,
 }
 """In order, by the name of their score."""
 
@@ -61,10 +63,12 @@ class Layered:
 
     def inspect(self, inspection: Inspection) -> Decision:
         cases, state = [_Case(update) for update in inspection.updates], dict(inspection.state)
-        probe, standing = Probe.of(inspection), cases
+        probe, standing, corrections = Probe.of(inspection), cases, []
         for name, stage in self._stages.items():
             findings = stage(_docket(inspection, probe, standing))
             state |= findings.notes
+            if findings.correction is not None:
+                corrections.append(findings.correction)
             for case, finding in zip(standing, findings.each, strict=bool(findings.each)):
                 case.findings[name] = finding
             if not (standing := [case for case in standing if case.standing]):
@@ -72,7 +76,8 @@ class Layered:
         docket = _docket(inspection, probe, standing)
         sites = [case.update.site for case in standing]
         weights = dict(zip(sites, (docket.shares * docket.scales).tolist(), strict=True))
-        return Decision([case.verdict(weights.get(case.update.site, 0)) for case in cases], state)
+        aggregate = sum(corrections, inspection.weights + docket.mean_change()) if corrections else None
+        return Decision([case.verdict(weights.get(case.update.site, 0)) for case in cases], state, aggregate)
 
 
 def _docket(inspection: Inspection, probe: Probe, cases: list[_Case]) -> Docket:

@@ -30,13 +30,14 @@ class Docket:
         return float(self.inspection.state["stride"][0])
 
     def changes(self) -> Iterator[Vector]:
-        """One at a time, so that no second copy of all updates is held."""
+        """As shortened, and one at a time, so that no second copy of all updates is held."""
         start = self.inspection.weights
         for update, scale in zip(self.inspection.updates, self.scales, strict=True):
             yield (update.weights - start) * np.float32(scale)
 
     def models(self) -> Iterator[Vector]:
-        return (self.inspection.weights + change for change in self.changes())
+        """The sites' weights as they were sent: shortening would hide what an update is after."""
+        return (update.weights for update in self.inspection.updates)
 
     def mean_change(self) -> Vector:
         total = np.zeros_like(self.inspection.weights)
@@ -85,6 +86,9 @@ class Findings:
 
     each: list[Finding] = field(default_factory=list)
     notes: State = field(default_factory=dict)
+    """What to remember until the next round."""
+    correction: Vector | None = None
+    """A change to the averaged model."""
 
 
 Stage = Callable[[Docket], Findings]

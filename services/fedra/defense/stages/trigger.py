@@ -18,7 +18,8 @@ REJECT_ABOVE = 0.018
 
 def trigger(docket: Docket) -> Findings:
     network, stride = docket.inspection.plan.network, docket.stride
-    moves = np.array([np.linalg.norm(network.split(change)[0], axis=0) for change in docket.changes()])
+    start = network.split(docket.inspection.weights)[0]
+    moves = np.array([np.linalg.norm(network.split(model)[0] - start, axis=0) for model in docket.models()])
     if not stride or moves.shape[1] < 2 * CROWD:
         return Findings()
     own = np.sort(moves - SHARED * np.median(moves, axis=0))[:, -HANDFUL:].mean(axis=1)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from fedra.defense.similarity import lengths
+from fedra.defense.stages.level import to_benign
 from fedra.features.samples import Samples
 from fedra.learning.network import Vector
 from fedra.testbed.attacks.attack import Attack, View
 from fedra.testbed.attacks.labels import LabelFlip
-from fedra.testbed.attacks.omniscient import to_benign
 from fedra.testbed.attacks.search import Search
 
 _TRIES = 3

@@ -5,8 +5,8 @@ from abc import abstractmethod
 import numpy as np
 
 from fedra.defense.similarity import lengths, squared_distances
+from fedra.defense.stages.level import to_benign
 from fedra.learning.network import Vector
-from fedra.learning.plan import Plan
 from fedra.testbed.attacks.attack import Attack, View
 from fedra.testbed.attacks.search import Search
 
@@ -82,10 +82,3 @@ class BiasShift(Colluding):
 
     def change(self, view: View, honest: Vector) -> Vector:
         return np.asarray(honest.mean(axis=0) + 2 * np.median(lengths(honest)) * to_benign(view.model.plan))
-
-
-def to_benign(plan: Plan) -> Vector:
-    """The change that lowers every sample's log-odds of ransomware by one."""
-    change = np.zeros(plan.network.size, dtype=np.float32)
-    plan.network.split(change)[-1][0] = -1 if plan.head == "split" else 1
-    return change
