@@ -13,6 +13,7 @@ from fedra.features.fields import SCHEMA_VERSION
 from fedra.rpc import options
 from fedra.rpc.blobs import Reader
 from fedra.rpc.extraction import MAX_FILE_BYTES, MAX_FILES_PER_CALL
+from fedra.rpc.heap import keep_buffers
 from fedra.rpc.service import Service
 from fedra.trust.identity import Role
 from fedra.v1 import extractor_pb2 as pb
@@ -25,6 +26,7 @@ class Extractor(Service):
     def start(self) -> None:
         settings = self.settings
         credentials = self.hold_issued(Role.EXTRACTOR, settings.issuer, Role.SCANNER)
+        keep_buffers()
         pool = Pool(settings.workers, settings.seconds_per_file, settings.worker_memory_mb)
         calls = _Calls(self.resources.enter_context(pool), self.registry)
         self.listen(credentials, [calls], server_options=options.REPLICATED_SERVER)

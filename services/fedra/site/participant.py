@@ -18,6 +18,7 @@ from fedra.rpc.link import TRANSFER_SECONDS, Link
 from fedra.rpc.messages import parse_plan, report_message, weights_limit
 from fedra.site import outbox
 from fedra.site.consent import Consent
+from fedra.site.rows import split_in_place
 from fedra.site.settings import SiteSettings
 from fedra.site.shelf import Shelf
 from fedra.site.store import SampleStore
@@ -138,7 +139,7 @@ class Participant:
             if self._settings.withhold_families:
                 # The plan's classes play no part: counts that follow them would tell the families.
                 samples = replace(samples, labels=np.where(samples.labels == BENIGN, BENIGN, UNKNOWN))
-            data = LocalData.of(plan, samples)
+            data = split_in_place(plan, samples)
             for label, count in data.unmapped.items():
                 log.warning("held back %d samples: the run has no class %s", count, label)
             self._prepared = plan, revision, data

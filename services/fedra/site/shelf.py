@@ -60,7 +60,7 @@ class Shelf:
             else:
                 write_atomically(self._path, content)
                 self.model = release.model
-                log.info("installed model %d: scan with `fedra scan FILE --model %s`", version, self._path)
+                log.info("installed model %d at %s", version, self._path)
         self._store.vault.put("state", "declined", declined.encode())
         self._store.vault.put("state", "notice", str(notice.sequence).encode())
         self.seen = self._newest = notice.sequence
@@ -95,10 +95,9 @@ class Shelf:
 
     def _objection(self, model: Model) -> str | None:
         try:
-            samples = self._store.samples(model.plan.fields)
+            clean = self._store.some(model.plan.fields, BENIGN).values
         except DataError:
             return None
-        clean = samples.values[samples.labels == BENIGN]
         alarms = int(model.predict(clean).flagged.sum())
         if alarms > max(self._settings.max_false_alarms * len(clean), _CHANCE_ALARMS):
             return f"it flags {alarms} of the site's {len(clean)} clean samples (setting max_false_alarms)"
