@@ -13,7 +13,8 @@ from fedra.features.labels import BENIGN
 from fedra.features.samples import Samples
 from fedra.features.tables import read_samples, read_text
 from fedra.learning.recipes import DEFAULT_ROUNDS, make_plan
-from fedra.testbed.layout import lay_out
+from fedra.testbed.layout import lay_out, site_name
+from fedra.testbed.plugins import Oracle
 from fedra.testbed.results import summarise, targeted_passed
 from fedra.testbed.simulation import Scenario, simulate
 
@@ -132,3 +133,12 @@ class _Ablations:
 
 
 ABLATIONS = _Ablations()
+
+
+class WarmOracle(Oracle):
+    """The oracle with Fed-LSAE's warm-up, which shows what training on the reference set alone is worth."""
+
+    warm_up = Layered().warm_up
+
+    def __init__(self):
+        super().__init__([site_name(index) for index in range(ATTACKERS)])

@@ -10,11 +10,12 @@ from fedra.defense.catalogue import DEFENSES
 from fedra.defense.layered import STAGES
 from fedra.features.labels import BENIGN
 from fedra.testbed.attacks import ATTACKS
-from tests.benchmarks.defense_cells import TARGETED, Cell, rows_of, split
+from tests.benchmarks.defense_cells import TARGETED, Cell, WarmOracle, rows_of, split
 
 TABLES = ("pe", "clamp", "nbaiot")
 PARTITIONS = ("iid", "dirichlet:0.3", "one-class")
 ABLATION_ATTACKS = ("label-flip", "hide", "scale", "median", "ipm", "backdoor", "adaptive")
+ABLATION_TABLES = ("pe", "clamp")
 _RESAMPLES = 500
 
 
@@ -38,6 +39,9 @@ def targets(cache, seeds):
         "PE without transcribed rows": grid("default", ATTACKS, ["pe-denormalised"], ["iid"]),
     }.items():
         _row(title, *_losses(cache, chosen, seeds), *_roles(cache, chosen, seeds))
+
+    warmed = _paired(cache, grid(f"{WarmOracle.__module__}:WarmOracle", ["ipm"]), seeds, "accuracy")
+    print(f"\nThe oracle itself, with the warm-up on the reference set: {_interval(warmed)} in accuracy")
 
     _heading("Cells more than 3 points below the oracle (* significantly)", "Cell", "Measure", "Loss")
     for cell, measure in product(cells, ("accuracy", "rdr")):
@@ -94,6 +98,7 @@ def ablation(cache, seeds):
     variants = {"default": {"defense": "default"}}
     variants |= {f"without {stage}": {"defense": f"without-{stage}"} for stage in STAGES}
     variants |= {f"{how} reference": {"defense": "default", "reference": how} for how in ("third", "skewed")}
+    variants = {name: variant | {"tables": ABLATION_TABLES} for name, variant in variants.items()}
     _compare(cache, seeds, f"Ablation, under {', '.join(ABLATION_ATTACKS)}", ABLATION_ATTACKS, variants)
 
 

@@ -25,8 +25,8 @@ from fedra.learning.rounds import Checkpoint, Decision, Update, Verdict, shares
 STAGES: Mapping[str, Stage] = {
     "size": size,
     "cka": latent,
-    "ranking": ranking,
     "trigger": trigger,
+    "ranking": ranking,
     "direction": direction,
     "fit": fit,
     "level": level,

@@ -1,6 +1,6 @@
 """A site's model must still rank ransomware above clean samples.
 
-An honest site that holds one class shifts all scores and keeps their order. False labels destroy it.
+An honest site that holds one class shifts all scores and blurs their order. False labels destroy it.
 """
 
 import numpy as np
@@ -9,8 +9,9 @@ from fedra.defense.stages.probe import Probe
 from fedra.defense.stages.stage import Docket, Finding, Findings
 from fedra.learning.network import Vector
 
-KEEP_AT_LEAST = 0.5
-"""The share of the usual skill that a site must show, in this round and on its running score."""
+REJECT_BELOW = 0.15
+FULL_WEIGHT = 0.5
+"""Shares of the usual skill, in this round or as a running score, whichever is lower."""
 _CHANCE = 0.1
 """Skill that a model can have by luck."""
 
@@ -22,10 +23,8 @@ def ranking(docket: Docket) -> Findings:
     usual = max(_skill(docket.probe, docket.inspection.weights), np.quantile(skills, 0.5, method="higher"))
     kept = (1 - (usual - skills) / max(usual, _CHANCE)).clip(-1, 1)
     running = docket.running("ranking", kept)
-    findings = [
-        _judge(now, over_time) for now, over_time in zip(kept.tolist(), running.tolist(), strict=True)
-    ]
-    return Findings(findings, docket.note("ranking", running))
+    scores = np.minimum(kept, running).tolist()
+    return Findings([_judge(score) for score in scores], docket.note("ranking", running))
 
 
 def _skill(probe: Probe, weights: Vector) -> float:
@@ -34,12 +33,8 @@ def _skill(probe: Probe, weights: Vector) -> float:
     return float(np.tanh((margins[~probe.clean, None] - margins[probe.clean]) / 2).mean())
 
 
-def _judge(now: float, running: float) -> Finding:
-    score = min(now, running)
-    if score >= KEEP_AT_LEAST:
-        return Finding(score)
-    when = "" if now < KEEP_AT_LEAST else "over recent rounds "
-    reason = (
-        f"{when}it tells ransomware from clean reference samples {max(score, 0):.0%} as well as the others"
-    )
-    return Finding(score, reason, rejected=True)
+def _judge(score: float) -> Finding:
+    cause = f"its model ranks the reference samples with {max(score, 0):.0%} of the usual skill"
+    if score < REJECT_BELOW:
+        return Finding(score, cause, rejected=True)
+    return Finding.weighted(score, min(score / FULL_WEIGHT, 1), cause)
