@@ -146,3 +146,9 @@ def test_a_mistaken_correction_changes_nothing(tmp_path, arguments, cause):
 def test_a_folder_that_is_no_site_is_named():
     with pytest.raises(SettingsError, match="--home"):
         fedra_json("samples", "list", "--home", ".")
+
+
+def test_a_self_extracting_archive_that_is_not_opened_can_be_labelled(tmp_path):
+    put(tmp_path / "setup.exe", content := ONE + b"Rar!\x1a\7\1\0")
+    assert fedra_json("import", "akira=setup.exe")["unused"]
+    assert fedra_json("samples", "label", "benign", "setup.exe")["labelled"] == [sha256(content)]

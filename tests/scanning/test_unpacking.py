@@ -1,4 +1,5 @@
 import base64
+import binascii
 import bz2
 import gzip
 import io
@@ -56,6 +57,10 @@ def test_members_are_found_by_content_at_any_depth():
         zipped({"named like a folder/": PROGRAM}),
         MAIL.replace(b"\n", b"\r\n"),
         b"\xef\xbb\xbf\n" + MAIL,
+        b"4711      \n" + MAIL + b'<?xml version="1.0"?>',
+        b"Microsoft Mail Internet Headers Version 2.0\r\n" + MAIL,
+        b"From a Mon\n" + MAIL.replace(b"See the", b"Hello,\n\nFrom now on, see the"),
+        MAIL.replace(b"Invoice\n", b"Invoice\nfor May\n"),
         b"X-Padding: nothing at all\n" * 3000 + MAIL,
         MAIL.replace(b"base64", b"BASE64 "),
         b"From a Mon\n" + mailed({}) + b"\nFrom b Tue\n" + MAIL,
@@ -73,10 +78,54 @@ def test_a_program_is_found_however_its_container_was_saved(content):
 
 def test_a_self_extracting_zip_is_a_program_and_a_container():
     assert found(PROGRAM + ZIP) == [("f", PROGRAM + ZIP), ("f!a.exe", PROGRAM)]
+    assert found(PROGRAM + ZIP[:-30])[1][1].startswith("error: damaged zip")
+
+
+@pytest.mark.parametrize("name", ["7z", "RAR"])
+@pytest.mark.parametrize("script", [b"", b';!@Install@!UTF-8!\nRunProgram="a.exe"\n;!@InstallEnd@!'])
+def test_another_self_extracting_archive_is_not_passed_on_its_unpacker_alone(name, script):
+    content = PROGRAM + script + UNOPENED[name]
+    assert [result for _, result in found(content)] == [
+        content,
+        f"error: self-extracting {name} archive, which Fedra does not open",
+    ]
+
+
+def test_a_program_that_only_knows_an_archives_signature_is_a_program():
+    archiver = PROGRAM[:-16] + UNOPENED["7z"] + UNOPENED["RAR"]
+    assert outcome(archiver) == archiver
+
+
+UUENCODED = b"begin 644 a.exe\n" + binascii.b2a_uu(PROGRAM[:45]) + b"`\nend\n"
+UNREAD_MAIL = {
+    "S/MIME": HEADERS + b"Content-Type: application/pkcs7-mime; smime-type=enveloped-data\n\n0\x80",
+    "PGP/MIME": MAIL.replace(b"multipart/mixed", b"multipart/encrypted"),
+    "inline PGP": HEADERS + b"\n-----BEGIN PGP MESSAGE-----\n\nhQEM\n",
+    "split": HEADERS + b"Content-Type: message/partial; number=2\n\n" + base64.encodebytes(PROGRAM),
+    "uuencoded": HEADERS + b"\nHello\n\n" + UUENCODED,
+    "bounce": HEADERS + b"\nNot delivered.\n\n--- A copy of the message follows.\n\n" + MAIL,
+    "broken header": MAIL.replace(b"Invoice\n", b"Invoice\nfor May\nand June\n"),
+    "broken last header": MAIL.replace(b'filename="a.exe"', b"\nfilename=a.exe;;;  abc"),
+    "after the end": mailed({"a.txt": b"text"}) + MAIL,
+}
+
+
+@pytest.mark.parametrize("name", UNREAD_MAIL)
+def test_mail_whose_files_cannot_be_read_is_an_error(name):
+    assert any(result.startswith("error") for _, result in found(UNREAD_MAIL[name]))
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"Subject: a note\n", b"holds PK\5\6 by chance" * 3, zipped({}), mailed({})]
+    "content",
+    [
+        b"",
+        b"Subject: a note\n",
+        b"holds PK\5\6 by chance" * 3,
+        zipped({}),
+        mailed({}),
+        HEADERS + b"and a note",
+        HEADERS + b"\nNot delivered. Its headers were:\n\nContent-Transfer-Encoding: base64\n",
+    ],
 )
 def test_what_holds_no_program_is_skipped(content):
     assert outcome(content).startswith("skipped")
@@ -90,7 +139,11 @@ UNOPENED = {
     "gzip": gzip.compress(PROGRAM),
     "bzip2": bz2.compress(PROGRAM),
     "xz": lzma.compress(PROGRAM),
+    "LZMA": lzma.compress(PROGRAM, lzma.FORMAT_ALONE),
     "tar": tarred(),
+    "ARJ": b"\x60\xea\x2b\0\x22",
+    "disk image": b"\xeb\x3c\x90mkfs.fat".ljust(54, b"\0") + b"FAT16   ",
+    "uuencoded": UUENCODED,
 }
 
 

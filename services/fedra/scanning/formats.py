@@ -2,7 +2,10 @@
 
 import os
 import re
+import struct
 from typing import BinaryIO
+
+from fedra.features.extraction import PE_MAGIC
 
 ZIP = "zip"
 MAIL = "mail"
@@ -10,16 +13,28 @@ MAIL = "mail"
 HEAD_BYTES = 0x8006
 """Enough for each of the signatures below."""
 
-_SIGNATURES = (
-    (0, (b"PK\3\4", b"PK\7\x08"), ZIP),
+_SELF_EXTRACTING = (
     (0, b"7z\xbc\xaf\x27\x1c", "7z archive"),
     (0, b"Rar!\x1a\7", "RAR archive"),
-    (0, b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "MSI, Office or Outlook compound file"),
     (0, b"MSCF\0\0\0\0", "CAB archive"),
+)
+_SIGNATURES = (
+    (0, (b"PK\3\4", b"PK\7\x08"), ZIP),
+    *_SELF_EXTRACTING,
+    (0, b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "MSI, Office or Outlook compound file"),
     (0, b"\x1f\x8b\x08", "gzip archive"),
     (4, b"1AY&SY", "bzip2 archive"),
     (0, b"\xfd7zXZ\0", "xz archive"),
     (0, b"\x28\xb5\x2f\xfd", "Zstandard archive"),
+    (0, b"LZIP\1", "lzip archive"),
+    (0, b"\x04\x22\x4d\x18", "LZ4 archive"),
+    (0, b"\x5d\0\0\x80\0", "LZMA archive"),
+    (0, b"\x1f\x9d\x90", "compress (.Z) archive"),
+    (0, b"\x60\xea", "ARJ archive"),
+    (0, (b"07070100", b"07070200"), "cpio archive"),
+    (0, (b"begin 600 ", b"begin 644 ", b"begin 664 ", b"begin 666 ", b"begin 755 "), "uuencoded file"),
+    (0, b"ITSF\3\0\0\0", "CHM file"),
+    (0, b"!BDN", "Outlook mailbox"),
     (257, (b"ustar\0", b"ustar  \0"), "tar archive"),
     (7, b"**ACE**", "ACE archive"),
     (2, (b"-lh0-", b"-lh5-", b"-lh6-", b"-lh7-"), "LHA archive"),
@@ -27,9 +42,17 @@ _SIGNATURES = (
     (0, b"\xe4\x52\x5c\x7b\x8c\xd8\xa7\x4d", "OneNote section"),
     (0, b"MSWIM\0\0\0", "WIM image"),
     (0, (b"conectix", b"vhdxfile"), "VHD image"),
+    (0, b"KDMV", "VMDK image"),
+    (0, b"DAA\0\0\0\0\0", "DAA image"),
+    (3, (b"NTFS    ", b"EXFAT   "), "disk image"),
+    (54, (b"FAT12   ", b"FAT16   "), "disk image"),
+    (82, b"FAT32   ", "disk image"),
     (0x8001, (b"CD001", b"BEA01"), "ISO image"),
 )
-_MAIL_HEADERS = re.compile(rb"(?:\xef\xbb\xbf)?\s*((?:From |[!-9;-~]+:).*?)(?:\n\r?\n|\Z)", re.DOTALL)
+_BEFORE_MAIL = rb"(?:\xef\xbb\xbf)?\s*+(?:(?!From |[!-9;-~]++:)[ -~]{1,200}+\r?\n)?"
+"""One line may stand before the headers, as in Apple Mail's files and in what Outlook shows as source."""
+MAIL_START = re.compile(_BEFORE_MAIL + rb"(?=From |[!-9;-~]++:)")
+_MAIL_HEADERS = re.compile(MAIL_START.pattern + rb"(.*?)(?:\n\r?\n|\Z)", re.DOTALL)
 _MAX_MAIL_HEADER_BYTES = 1 << 20
 _KNOWN_HEADER = re.compile(
     rb"^(from|to|subject|date|received|message-id|mime-version|content-type|content-transfer-encoding):",
@@ -39,6 +62,7 @@ _MULTIPART = re.compile(rb"^content-type:\s*multipart/", re.IGNORECASE | re.MULT
 _ZIP_END = b"PK\5\6"
 _ZIP_END_BYTES = 22
 _ZIP_TAIL_BYTES = 0xFFFF + _ZIP_END_BYTES  # the end record may be followed by a comment
+_OVERLAY_BYTES = 1 << 16  # a script for the unpacker may stand before its archive
 
 
 def container_format(file: BinaryIO, head: bytes) -> str | None:
@@ -48,7 +72,22 @@ def container_format(file: BinaryIO, head: bytes) -> str | None:
             return name
     if _starts_like_mail(file, head):
         return MAIL
-    return ZIP if _ends_like_zip(file) else None
+    overlay = _overlay(file, head) if head.startswith(PE_MAGIC) else b""
+    if overlay.startswith(b"PK\3\4") or _ends_like_zip(file):
+        return ZIP
+    return next((f"self-extracting {name}" for _, mark, name in _SELF_EXTRACTING if mark in overlay), None)
+
+
+def _overlay(file: BinaryIO, head: bytes) -> bytes:
+    """The start of what follows a program's sections. Within them, an archiver has its own signatures."""
+    try:
+        (header,) = struct.unpack_from("<I", head, 0x3C)
+        sections, optional_bytes = struct.unpack_from("<H12xH", head, header + 6)
+        table = head[header + 24 + optional_bytes :][: 40 * sections]
+        file.seek(max(size + start for size, start in struct.iter_unpack("<16x2I16x", table)))
+    except (struct.error, ValueError):  # the parser will say what is wrong with it
+        return b""
+    return file.read(_OVERLAY_BYTES)
 
 
 def _starts_like_mail(file: BinaryIO, head: bytes) -> bool:

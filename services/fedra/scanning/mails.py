@@ -1,16 +1,18 @@
 """Reading the parts of e-mail messages into memory."""
 
-import codecs
 import email
+import io
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from email.errors import HeaderParseError, InvalidBase64LengthDefect
+from email.errors import HeaderParseError, InvalidBase64LengthDefect, MissingHeaderBodySeparatorDefect
 from email.header import decode_header, make_header
 from email.message import Message
 from typing import Any, BinaryIO
 
+from fedra.features.extraction import PE_MAGIC
+from fedra.scanning.formats import HEAD_BYTES, MAIL_START, container_format
 from fedra.scanning.limits import Budget, Refused, mebibytes
 
 # The standard parser's time grows with lines times nesting, and with the square of a header's length.
@@ -19,7 +21,18 @@ _MAX_NESTING = 16
 _MAX_MIME_HEADER = 2048
 
 _ENCODINGS = {"", "7bit", "8bit", "binary", "base64", "quoted-printable", "x-uuencode", "uuencode"}
-_MAILBOX_SEPARATOR = re.compile(rb"\n(?=From )")
+_MAILBOX_SEPARATOR = re.compile(rb"\n(?=From .*\n[!-9;-~]+:)")  # a sentence may start with From too
+_SEALED = {
+    "multipart/encrypted": "encrypted",
+    "application/pkcs7-mime": "encrypted or wrapped with S/MIME",
+    "application/x-pkcs7-mime": "encrypted or wrapped with S/MIME",
+    "application/x-microsoft-rpmsg-message": "encrypted",
+    "message/partial": "one piece of a message that was split",
+}
+_PGP = re.compile(rb"^-----BEGIN PGP MESSAGE-----", re.MULTILINE)
+_UUENCODED = re.compile(rb"^begin [0-7]{3,4} .*\nM", re.MULTILINE)
+_BASE64_HEADER = re.compile(rb"^content-transfer-encoding[ \t]*:\s*base64", re.IGNORECASE | re.MULTILINE)
+_BASE64_LINE = re.compile(rb"^[A-Za-z0-9+/]{60,}+\r?$", re.MULTILINE)
 
 
 def members(file: BinaryIO, budget: Budget) -> Iterator[tuple[str, bytes | Refused]]:
@@ -27,14 +40,15 @@ def members(file: BinaryIO, budget: Budget) -> Iterator[tuple[str, bytes | Refus
     if file.seek(0, os.SEEK_END) > budget.limits.mail_bytes:
         raise Refused(f"over the limit of {mebibytes(budget.limits.mail_bytes)} per message")
     file.seek(0)
-    content = file.read().removeprefix(codecs.BOM_UTF8).lstrip()
+    content = file.read()
+    content = content[start.end() if (start := MAIL_START.match(content)) else 0 :]
     if max(content.count(b"\n"), content.count(b"\r")) > _MAX_LINES:
         raise Refused(f"over the limit of {_MAX_LINES:,} lines per message")
     budget.spend(size=len(content))
     for text in _MAILBOX_SEPARATOR.split(content) if content.startswith(b"From ") else [content]:
         try:
             message = email.message_from_bytes(text, lambda: _Part(budget))
-            parts = [(_name(part), _content(part)) for part in message.walk() if not part.is_multipart()]
+            parts = list(_parts(message))
         except Refused:
             raise
         except Exception as error:  # damage surfaces as many kinds of error
@@ -65,7 +79,16 @@ class _Part(Message):
     def get_content_type(self) -> str:
         """An attached message is a member like any other: the parser would not undo its encoding."""
         declared = super().get_content_type()
-        return "application/octet-stream" if declared.startswith("message/") else declared
+        opaque = declared.startswith("message/") or declared in _SEALED
+        return "application/octet-stream" if opaque else declared
+
+
+def _parts(message: Message) -> Iterator[tuple[str, bytes | Refused]]:
+    for part in message.walk():
+        if not part.is_multipart():
+            yield _name(part), _content(part)
+        elif refusal := _hidden(f"{part.preamble or ''}\n{part.epilogue or ''}".encode(errors="replace")):
+            yield "", refusal
 
 
 def _name(part: Message) -> str:
@@ -76,13 +99,28 @@ def _name(part: Message) -> str:
 
 
 def _content(part: Message) -> bytes | Refused:
+    if reason := _SEALED.get(Message.get_content_type(part)):
+        return Refused(reason)
     if part.get_content_maintype() == "multipart":
         return Refused("damaged message: its parts cannot be told apart")
     if str(part.get("content-transfer-encoding", "")).lower() not in _ENCODINGS:
         return Refused("damaged message: a part has an unknown transfer encoding")
     content = part.get_payload(decode=True)
-    if not isinstance(content, bytes) or any(
-        isinstance(fault, InvalidBase64LengthDefect) for fault in part.defects
-    ):
+    faults = set(map(type, part.defects))
+    headers_in_body = MissingHeaderBodySeparatorDefect in faults and "content-transfer-encoding" in part
+    if not isinstance(content, bytes) or InvalidBase64LengthDefect in faults or headers_in_body:
         return Refused("damaged message: a part cannot be decoded")
-    return content
+    file = io.BytesIO(content)
+    if content.startswith(PE_MAGIC) or container_format(file, file.read(HEAD_BYTES)):
+        return content
+    return _hidden(content) or content
+
+
+def _hidden(text: bytes) -> Refused | None:
+    """Files that no MIME part declares, as in a bounce that quotes a message, or after a broken header."""
+    if _PGP.search(text):
+        return Refused("encrypted")
+    header = _BASE64_HEADER.search(text)
+    if _UUENCODED.search(text) or (header and _BASE64_LINE.search(text, header.end())):
+        return Refused("its text holds an encoded file, which Fedra does not open")
+    return None

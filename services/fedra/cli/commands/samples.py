@@ -147,8 +147,9 @@ def _records(files: list[str], settings: "SiteSettings") -> list["Record"]:
         if missing := [path for path in paths if path != "-" and not Path(path).exists()]:
             raise DataError(f"{missing[0]} is neither a path nor a SHA-256 of 64 hexadecimal digits")
         parsed, others = site_files.parse_files(paths, settings)
+        programs = {record.name for record in parsed}  # a self-extracting archive is among the others too
         for item in others:
-            if item.verdict == "error" or str(item.place) in paths:
+            if str(item.place) not in programs and (item.verdict == "error" or str(item.place) in paths):
                 raise DataError(f"nothing was changed, because of {item.place}: {item.reason}")
         if not parsed:
             raise DataError(f"there is no PE file in {', '.join(paths)}")
