@@ -77,6 +77,18 @@ def test_a_table_that_cannot_be_read_is_an_error(tmp_path):
         assert (verdict.verdict, verdict.row) == ("error", None)
 
 
+@pytest.mark.parametrize("cell", ["oops", "0.25"])
+def test_a_bad_cell_spoils_only_its_row(tmp_path, cell):
+    fields, record = trained_model().plan.fields, parse_bytes(PROGRAM).fields
+    good = [str(record[name]) for name in fields]
+    (tmp_path / "t.csv").write_text("\n".join(map(",".join, [fields, good, [*good[:-1], cell], good])))
+    verdicts = list(Scanner(trained_model()).rows(tmp_path / "t.csv"))
+    score = pytest.approx(scan(PROGRAM)[0].score, rel=1e-4)
+    assert [(verdict.row, verdict.score) for verdict in verdicts] == [(1, score), (2, None), (3, score)]
+    assert verdicts[1].verdict == "error"
+    assert fields[-1] in verdicts[1].reason
+
+
 def test_changing_the_named_fields_moves_the_score_more_than_changing_others():
     """The change is not the one that explanations use: the fields get the values of a benign file."""
     model, random = trained_model(), np.random.default_rng(0)

@@ -53,11 +53,14 @@ class Scanner:
 
     def rows(self, table: Path) -> Iterator[Verdict]:
         """One verdict per row, in order. A table that cannot be read to its end gets an error of its own."""
-        from fedra.features.tables import read_rows  # slow to load, and scans of files do without it
+        from fedra.scanning.rows import blocks  # slow to load, and scans of files do without it
 
         name = str(Place(str(table)))
-        blocks = read_rows(table, self._model.plan.fields)
-        findings = (finding for block in blocks for finding in self._findings(block))
+        findings = (
+            {"verdict": "error", "reason": problems[index]} if index in problems else finding
+            for values, problems in blocks(table, self._model.plan.fields)
+            for index, finding in enumerate(self._findings(values))
+        )
         try:
             for number, finding in enumerate(findings, start=1):
                 yield self._verdict(path=name, row=number, **finding)
