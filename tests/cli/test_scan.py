@@ -93,6 +93,20 @@ def test_a_slow_list_is_answered_as_it_comes_and_a_closed_pipe_ends_quietly(comm
     assert process.returncode == 2
 
 
+@pytest.mark.parametrize("options", [[], ["--model", "gone"], ["--no-such-option"]])
+def test_a_closed_standard_error_never_says_that_ransomware_was_found(command, options):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as closed:
+        assert subprocess.run([*command, os.devnull, *options], stdout=closed, stderr=closed).returncode == 2
+
+
+def test_a_name_that_the_locale_cannot_spell_is_escaped(scan, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (tmp_path / "a.zip").write_bytes(zipped({"für.exe": HIT}))
+    assert scan("a.zip").returncode == 1
+
+
 def test_odd_files_end_well_and_names_stay_text(scan, tmp_path):
     odd = tmp_path / "odd"
     odd.mkdir()

@@ -1,6 +1,7 @@
 """The entry point: it gathers the commands, and turns every failure into a message and exit code 2."""
 
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -28,6 +29,20 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell must not end a scan
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        _run()
+    except (SystemExit, BrokenPipeError) as end:
+        if not isinstance(end.__context__ if isinstance(end, SystemExit) else end, BrokenPipeError):
+            raise
+        # Typer and Rich answer a closed pipe with 1, and Python's last flush would make that 120.
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        sys.exit(2)
+
+
+def _run() -> None:
     try:
         build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="fedra")
     except (FedraError, OSError) as error:

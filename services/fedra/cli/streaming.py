@@ -1,28 +1,21 @@
 """Printing results one by one, for as long as they come and someone reads them."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-import typer
 
 
 @contextmanager
 def result_lines(noun: str) -> Iterator[Callable[[str | None], None]]:
     """A function to call once per item, with its line if it has one. A terminal also gets a progress bar."""
-    try:
-        with _progress(noun) as advance:
+    with _progress(noun) as advance:
 
-            def emit(line: str | None) -> None:
-                advance()
-                if line is not None:
-                    print(line, flush=True)
+        def emit(line: str | None) -> None:
+            advance()
+            if line is not None:
+                print(line, flush=True)
 
-            yield emit
-    except BrokenPipeError:  # Typer would exit with 1, which means "ransomware found"
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(2) from None
+        yield emit
 
 
 @contextmanager
