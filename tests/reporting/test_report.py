@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedra.errors import DataError
+from fedra.errors import DataError, SettingsError
 from fedra.reporting import charts, views
 from fedra.reporting.page import render
 from fedra.reporting.results import Results
@@ -63,6 +63,13 @@ def test_a_real_runs_page_comes_from_the_aggregator(federation, tmp_path):
         assert bool(page.cells("right")) == bool(options)
         assert "Accuracy" in page.texts
         assert "Honest rejected" not in page.texts
+
+
+@pytest.mark.parametrize("source", [".", "results.json"])
+def test_the_page_never_replaces_its_source(tmp_path, source):
+    results = put(tmp_path / "results.json", '{"history": []}')
+    with pytest.raises(SettingsError, match="would replace"):
+        fedra_json("report", tmp_path / source, "--out", results)
 
 
 def test_names_stay_text_and_the_page_loads_nothing():

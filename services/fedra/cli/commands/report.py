@@ -51,10 +51,10 @@ def report(
         results = Results.model_validate(_real_run(operator, run, samples))
     elif run or test:
         raise SettingsError("--run and --test are for a real run: leave RESULTS out")
-    elif out.exists() and source.exists() and out.samefile(source):
-        raise SettingsError(f"the page would replace {source}: choose another --out")
     else:
-        results = Results.read(source / "results.json" if source.is_dir() else source)
+        results = Results.read(file := source / "results.json" if source.is_dir() else source)
+        if out.exists() and out.samefile(file):
+            raise SettingsError(f"the page would replace {file}: choose another --out")
     write_atomically(out, render(results).encode())
     homes.done(json, f"Wrote {out}", report=str(out))
 
