@@ -1,0 +1,119 @@
+"""Each stage by itself, on updates made to trip it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedra.defense.layered import STAGES, Layered
+from fedra.defense.stages.level import to_benign
+from fedra.defense.stages.probe import MAX_ROWS, Probe
+from fedra.learning.metrics import headline
+from fedra.learning.model import Model
+from fedra.learning.rounds import advance
+from fedra.learning.training import train
+from tests.defense.federation import PLAN, accepted, inspection, layout, samples
+
+START = Layered().warm_up(PLAN, layout().reference, PLAN.network.initial(0), 0)
+STRIDE = START.defense["stride"][0]
+
+
+def trained(seed, relabel=lambda targets: targets):
+    rows = samples(100, seed)
+    return train(PLAN, START.weights, rows.values, relabel(PLAN.classes.targets(rows.labels)), seed)
+
+
+HONEST = [trained(seed) for seed in range(10, 14)]
+
+
+def judged(stage, sent):
+    return Layered({stage: STAGES[stage]}).inspect(inspection(START.weights, sent, START.defense))
+
+
+def weights(decision):
+    return [verdict.weight for verdict in decision.verdicts]
+
+
+def of_length(*strides):
+    return [START.weights + length * STRIDE * np.eye(len(START.weights))[0] for length in strides]
+
+
+def test_size_shortens_the_long_and_rejects_the_far_too_long():
+    decision = judged("size", of_length(1, 1, 1, 2.6, 50))
+    assert weights(decision) == pytest.approx([0.25, 0.25, 0.25, 0.125, 0])
+    assert "50 times as long" in decision.verdicts[4].reasons[0]
+
+
+def test_size_hears_a_site_with_something_to_learn_when_the_others_have_nothing():
+    assert weights(judged("size", of_length(0, 0.001, 0.001, 0.3))) == pytest.approx([0.25] * 4)
+
+
+def test_latent_drops_only_a_minority_that_stands_clearly_apart():
+    odd = START.weights.copy()
+    PLAN.network.split(odd)[-4][...] = np.random.default_rng(0).normal(size=(16, 16))
+    near = [START.weights + (model - START.weights) / 10 for model in HONEST]
+    assert accepted(judged("cka", HONEST)) == [True] * 4
+    assert accepted(judged("cka", [*near, odd])) == [True] * 4 + [False]
+    assert accepted(judged("cka", [*near[:2], odd, odd])) == [True] * 4
+
+
+def test_ranking_rejects_flipped_labels_and_keeps_a_site_with_one_class():
+    rows = samples(100, 20)
+    clean = rows.take(rows.labels == "benign")
+    one_class = train(PLAN, HONEST[0], clean.values, np.zeros(len(clean), dtype=np.int64), 0)
+    decision = judged(
+        "ranking", [*HONEST, one_class, trained(21, lambda targets: (targets == 0).astype(int))]
+    )
+    assert accepted(decision) == [True] * 5 + [False]
+    assert "0% of the usual skill" in decision.verdicts[5].reasons[0]
+
+
+def test_direction_weights_down_what_undoes_the_others():
+    backwards = 2 * START.weights - np.mean(HONEST, axis=0)
+    shares = weights(judged("direction", [*HONEST, backwards, backwards]))
+    assert max(shares[4:]) < 0.01 < 0.1 < min(shares[:4])
+
+
+def test_fit_moves_weight_away_from_what_raises_the_loss_and_leaves_honest_sites_alike():
+    assert weights(judged("fit", HONEST)) == pytest.approx([0.25] * 4, abs=0.06)
+    assert weights(judged("fit", [*HONEST, HONEST[0] + 60 * to_benign(PLAN)]))[4] < 0.05
+
+
+def test_level_moves_slid_scores_back_and_leaves_sound_ones():
+    assert judged("level", HONEST).aggregate is None
+    slid = [model + 10 * to_benign(PLAN) for model in HONEST]
+    decision = judged("level", slid)
+    before, after = (headline(Model(PLAN, w), layout().test) for w in (slid[0], decision.aggregate))
+    assert before["rdr"] < 0.5 < 0.9 < after["rdr"]
+    assert "moved by +" in decision.verdicts[0].reasons[0]
+
+
+def test_a_large_reference_set_is_sampled_anew_each_round():
+    asked = replace(inspection(START.weights, HONEST), reference=samples(2000, 0))
+    first, second = (Probe.of(replace(asked, round=number)) for number in (1, 2))
+    assert (first.clean.sum(), len(first.inputs)) == (MAX_ROWS, 2 * MAX_ROWS)
+    assert not np.array_equal(first.inputs, second.inputs)
+
+
+def test_the_probes_gradient_is_that_of_its_loss():
+    probe = Probe.of(inspection(START.weights, HONEST))
+    answers = probe.answers(START.weights)
+    nudge = 1e-6 * np.random.default_rng(0).normal(size=answers.shape)
+    loss, gradient = probe.loss(answers)
+    assert probe.loss(answers + nudge)[0] - loss == pytest.approx(np.vdot(gradient, nudge), rel=1e-3)
+
+
+@given(st.lists(st.tuples(st.integers(-40, 35), st.integers(1, 10**12)), min_size=1, max_size=6))
+def test_whatever_is_sent_the_model_moves_no_farther_than_a_usual_update_allows(sites):
+    random = np.random.default_rng(0)
+    sent = [START.weights + 10.0**power * random.normal(size=len(START.weights)) for power, _ in sites]
+    asked = inspection(START.weights, [*HONEST * 2, *sent], START.defense, [100] * 8 + [n for _, n in sites])
+    decision = Layered().inspect(asked)
+    moved = advance(PLAN, START, asked.updates, replace(decision, aggregate=None)).weights - START.weights
+    assert min(weights(decision)) >= 0
+    assert sum(weights(decision)) <= 1 + 1e-9
+    assert (
+        np.linalg.norm(moved) <= 1.3 * max(np.linalg.norm(model - START.weights) for model in HONEST) + 1e-4
+    )
