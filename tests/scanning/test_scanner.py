@@ -77,16 +77,21 @@ def test_a_table_that_cannot_be_read_is_an_error(tmp_path):
         assert (verdict.verdict, verdict.row) == ("error", None)
 
 
-@pytest.mark.parametrize("cell", ["oops", "0.25"])
+@pytest.mark.parametrize("cell", ["oops", "0.25", "1,2"])
 def test_a_bad_cell_spoils_only_its_row(tmp_path, cell):
     fields, record = trained_model().plan.fields, parse_bytes(PROGRAM).fields
     good = [str(record[name]) for name in fields]
-    (tmp_path / "t.csv").write_text("\n".join(map(",".join, [fields, good, [*good[:-1], cell], good])))
+    (tmp_path / "t.csv").write_text("\n".join(map(",".join, [fields, *[good, [*good[:-1], cell]] * 2])))
     verdicts = list(Scanner(trained_model()).rows(tmp_path / "t.csv"))
     score = pytest.approx(scan(PROGRAM)[0].score, rel=1e-4)
-    assert [(verdict.row, verdict.score) for verdict in verdicts] == [(1, score), (2, None), (3, score)]
+    assert [(verdict.row, verdict.score) for verdict in verdicts] == [
+        (1, score),
+        (2, None),
+        (3, score),
+        (4, None),
+    ]
     assert verdicts[1].verdict == "error"
-    assert fields[-1] in verdicts[1].reason
+    assert ("cells" if "," in cell else fields[-1]) in verdicts[1].reason
 
 
 def test_changing_the_named_fields_moves_the_score_more_than_changing_others():

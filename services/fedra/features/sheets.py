@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ _DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?[\d.]+,\d+([eE][-
 
 Column = Any
 """An Arrow array."""
+Ragged = deque[tuple[int, str]]
+"""The numbers of rows that have the wrong number of cells, each with a description."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +70,19 @@ class Sheet:
         raise DataError(f"{place}: {cell[:40].decode(errors='replace')!r} {problem}")
 
 
-def open_sheet(path: Path, expected: Sequence[str]) -> Sheet:
-    """Open CSV and its kin, gzipped or not, or Parquet. The header is the row with most expected names."""
+def open_sheet(path: Path, expected: Sequence[str], ragged: Ragged | None = None) -> Sheet:
+    """Open CSV and its kin, gzipped or not, or Parquet. The header is the row with most expected names.
+
+    A row with the wrong number of cells stops the reading, or is put in `ragged` if that is given.
+    """
     with path.open("rb") as file:
         magic = file.read(4)
     with _reading(path):
-        sheet = _parquet(path) if magic == b"PAR1" else _delimited(path, magic[:2] == b"\x1f\x8b", expected)
+        sheet = (
+            _parquet(path)
+            if magic == b"PAR1"
+            else _delimited(path, magic[:2] == b"\x1f\x8b", expected, ragged)
+        )
     if len(sheet.names) > MAX_COLUMNS:
         raise DataError(f"{path} has {len(sheet.names):,} columns, and the limit is {MAX_COLUMNS:,}")
     return sheet
@@ -103,7 +113,7 @@ def _parquet(path: Path) -> Sheet:
     return Sheet(path, tuple(name.strip() for name in names), _blocks(path, batches, 1, []))
 
 
-def _delimited(path: Path, gzipped: bool, expected: Sequence[str]) -> Sheet:
+def _delimited(path: Path, gzipped: bool, expected: Sequence[str], ragged: Ragged | None) -> Sheet:
     compression = "gzip" if gzipped else None
     with pa.input_stream(path, compression=compression) as stream:
         head = stream.read(MAX_LINE_BYTES).decode("utf-8-sig", errors="replace")
@@ -117,7 +127,7 @@ def _delimited(path: Path, gzipped: bool, expected: Sequence[str]) -> Sheet:
         header += [""] * (len(body[0]) - len(header))
     names = tuple(name.strip() or f"column {position + 1}" for position, name in enumerate(header))
     skipped: list[int] = []
-    batches = _batches(path, compression, separator, lines, len(names), skipped) if body else iter(())
+    batches = _batches(path, compression, separator, lines, len(names), skipped, ragged) if body else iter(())
     decimal_comma = any("," in cell and _DECIMAL_COMMA.fullmatch(cell.strip()) for c in body for cell in c)
     return Sheet(path, names, _blocks(path, batches, lines + 1, skipped), decimal_comma)
 
@@ -149,15 +159,24 @@ def _find_header(head: str, expected: Sequence[str]) -> tuple[str, list[str], in
 
 
 def _batches(
-    path: Path, compression: str | None, separator: str, lines: int, width: int, skipped: list[int]
+    path: Path,
+    compression: str | None,
+    separator: str,
+    lines: int,
+    width: int,
+    skipped: list[int],
+    ragged: Ragged | None,
 ) -> Iterator[Any]:
     """All cells as text. Blank rows of the wrong width are left out, and their numbers put in `skipped`."""
-    ragged = []
+    fatal = []
 
     def on_ragged(row: Any) -> str:
         if row.text.strip(f'{separator}" \t\x1a'):
-            ragged.append(f"row {row.number} has {row.actual_columns} cells, and the header has {width}")
-            return "error"
+            problem = f"has {row.actual_columns} cells, and the header has {width}"
+            if ragged is None:
+                fatal.append(f"row {row.number} {problem}")
+                return "error"
+            ragged.append((row.number, f"it {problem}"))
         skipped.append(row.number)
         return "skip"
 
@@ -177,8 +196,8 @@ def _batches(
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid as error:
-        if ragged:
-            raise DataError(f"{path}: {ragged[0]}") from error
+        if fatal:
+            raise DataError(f"{path}: {fatal[0]}") from error
         raise
 
 

@@ -11,7 +11,7 @@ from fedra.features.cells import numbers, texts
 from fedra.features.fields import PE_FIELDS
 from fedra.features.labels import MAX_LABEL_LENGTH, normalise
 from fedra.features.samples import Samples, Values, name_key
-from fedra.features.sheets import Block, Sheet, open_sheet
+from fedra.features.sheets import Block, Ragged, Sheet, open_sheet
 
 LABEL_COLUMNS = ("family", "label", "class")
 MAX_VALUES = 125_000_000
@@ -72,6 +72,29 @@ def read_rows(path: Path, fields: Sequence[str]) -> Iterator[Values]:
         yield _values(sheet, block, columns)
 
 
+def read_each_row(path: Path, fields: Sequence[str]) -> Iterator[tuple[Values, dict[int, str]]]:
+    """As `read_rows`, but a bad row spoils only itself. Each block comes with its bad rows' problems."""
+    ragged = Ragged()
+    sheet = open_sheet(path, fields, ragged)
+    columns = _needed_columns(sheet, fields)
+    for block in sheet.blocks:
+        values, faults = _parsed(sheet, block, columns)
+        problems = {
+            int(number): f"its {sheet.names[column]} {problem}"
+            for column, rows, problem in reversed(faults)
+            for number in block.rows[rows]
+        }
+        gaps: dict[int, str] = {}
+        while ragged and ragged[0][0] < block.rows[-1]:
+            gaps.update([ragged.popleft()])
+        places = np.searchsorted(block.rows, list(gaps))
+        order = np.insert(block.rows, places, list(gaps))
+        problems |= gaps
+        at = np.searchsorted(order, list(problems)).tolist()
+        yield np.insert(values, places, np.nan, axis=0), dict(zip(at, problems.values(), strict=True))
+    yield np.full((len(ragged), len(fields)), np.nan), dict(enumerate(problem for _, problem in ragged))
+
+
 def read_text(path: Path, *columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """Each row's number and its cells in these columns. A column is given by the names that it may have."""
     sheet = open_sheet(path, [name for names in columns for name in names])
@@ -119,16 +142,27 @@ def _refuse_text_columns(sheet: Sheet, block: Block, columns: Mapping[str, int])
 
 
 def _values(sheet: Sheet, block: Block, columns: Mapping[str, int]) -> Values:
-    values = np.empty((len(columns), len(block.rows)))
+    values, faults = _parsed(sheet, block, columns)
+    for column, rows, problem in faults:
+        sheet.refuse(block, column, rows, problem)
+    return values
+
+
+def _parsed(
+    sheet: Sheet, block: Block, columns: Mapping[str, int]
+) -> tuple[Values, list[tuple[int, NDArray[np.bool_], str]]]:
+    """The block's values, and for each fault its column, its rows and its description."""
+    values, faults = np.empty((len(columns), len(block.rows))), []
     is_pe = len(columns) >= _PE_TABLE_FIELDS and columns.keys() <= set(PE_FIELDS)
     for cells, column in zip(values, columns.values(), strict=True):
         cells[:], bad = numbers(block.columns[column], sheet.decimal_comma, whole=is_pe)
         if bad.any():
-            problem = "is not a plain number: write 4096, 0.5 or 0x1000, or leave the cell empty"
-            sheet.refuse(block, column, bad, problem)
+            faults.append(
+                (column, bad, "is not a plain number: write 4096, 0.5 or 0x1000, or leave the cell empty")
+            )
         if is_pe and (fractions := cells > np.floor(cells)).any():
-            sheet.refuse(block, column, fractions, "is not a whole number: PE fields must be raw, not scaled")
-    return values.T
+            faults.append((column, fractions, "is not a whole number: PE fields must be raw, not scaled"))
+    return values.T, faults
 
 
 def _labels(sheet: Sheet, block: Block, column: int) -> NDArray[np.str_]:

@@ -53,12 +53,12 @@ class Scanner:
 
     def rows(self, table: Path) -> Iterator[Verdict]:
         """One verdict per row, in order. A table that cannot be read to its end gets an error of its own."""
-        from fedra.scanning.rows import blocks  # slow to load, and scans of files do without it
+        from fedra.features.tables import read_each_row  # slow to load, and scans of files do without it
 
         name = str(Place(str(table)))
         findings = (
             {"verdict": "error", "reason": problems[index]} if index in problems else finding
-            for values, problems in blocks(table, self._model.plan.fields)
+            for values, problems in read_each_row(table, self._model.plan.fields)
             for index, finding in enumerate(self._findings(values))
         )
         try:
