@@ -32,22 +32,21 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell must not end a scan
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run()
-    except (SystemExit, BrokenPipeError) as end:
-        if not isinstance(end.__context__ if isinstance(end, SystemExit) else end, BrokenPipeError):
-            raise
-        # Typer and Rich answer a closed pipe with 1, and Python's last flush would make that 120.
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        sys.exit(2)
+        code = _run()
+        sys.stdout.flush()
+    except OSError:  # a closed pipe or a full disk: the output is not whole
+        code = 2
+    # Skip the interpreter's teardown: it is slow with torch loaded, and can abort in a library's thread.
+    os._exit(code)
 
 
-def _run() -> None:
+def _run() -> int:
     try:
         build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="fedra")
+    except SystemExit as end:  # Typer and Rich answer a closed pipe with 1
+        return 2 if isinstance(end.__context__, BrokenPipeError) else int(end.code or 0)
     except (FedraError, OSError) as error:
         print(f"fedra: {printable(error)}", file=sys.stderr)
-        sys.exit(2)
     except Exception:  # Python's own exit code, 1, would mean "ransomware found"
         traceback.print_exc()
-        sys.exit(2)
+    return 2
