@@ -124,9 +124,7 @@ class Coordinator:
         """One round, from its opening to its commit."""
         started = time.monotonic()
         record, result = self._decide(run, saved)
-        following = SavedCheckpoint(
-            run.plan.network.dump(result.weights), dump_state(result.defense), dump_state(result.optimiser)
-        )
+        following = SavedCheckpoint(run.plan.network.dump(result.weights), dump_state(result.defense))
 
         def commit() -> None:
             with self._database.transaction():
@@ -142,9 +140,7 @@ class Coordinator:
         plan, current = run.plan, Round(run, Blob(saved.weights))
         answers = self._board.collect(current, self._wait_for)
         updates = [answer.update for answer in answers.values() if answer.update]
-        start = Checkpoint(
-            plan.network.load(saved.weights), load_state(saved.defense), load_state(saved.optimiser)
-        )
+        start = Checkpoint(plan.network.load(saved.weights), load_state(saved.defense))
 
         def judge() -> Decision:
             self._require_active(answers)

@@ -8,7 +8,7 @@ from fedra.learning.model_file import MAX_MODEL_BYTES
 from fedra.learning.rounds import Decision, Update
 from fedra.rpc.blobs import Blob, Reader, stream
 from fedra.rpc.link import TRANSFER_SECONDS, Link
-from fedra.rpc.messages import dump_state, load_state, reads_weights, verdict_from
+from fedra.rpc.messages import load_state, reads_weights, verdict_from
 from fedra.rpc.runs import RunSettings
 from fedra.v1 import defense_pb2 as pb
 from fedra.v1.common_pb2 import Judgement
@@ -26,7 +26,7 @@ class DefenseClient:
             response = Reader(defense.Prepare(request, timeout=TRANSFER_SECONDS))
             weights, state = response.blob(MAX_MODEL_BYTES), response.blob(MAX_MODEL_BYTES)
             response.finish()
-        return response.head.plan_json, response.head.defense, SavedCheckpoint(weights, state, dump_state({}))
+        return response.head.plan_json, response.head.defense, SavedCheckpoint(weights, state)
 
     def inspect(self, run: Run, weights: Blob, state: bytes, updates: Sequence[Update]) -> Decision:
         network = run.plan.network

@@ -43,7 +43,6 @@ class SavedCheckpoint:
 
     weights: bytes
     defense: bytes
-    optimiser: bytes
 
 
 class RunEndedError(Exception):
@@ -88,7 +87,7 @@ class Runs:
         return run_id
 
     def checkpoint(self, run: Run) -> SavedCheckpoint:
-        rows = self._database.run("SELECT weights, defense, optimiser FROM checkpoints WHERE run = ?", run.id)
+        rows = self._database.run("SELECT weights, defense FROM checkpoints WHERE run = ?", run.id)
         if not rows:
             raise RunEndedError
         return SavedCheckpoint(*rows[0])
@@ -135,4 +134,4 @@ class Runs:
             raise RunEndedError
 
     def _save(self, run_id: int, checkpoint: SavedCheckpoint) -> None:
-        self._database.run("REPLACE INTO checkpoints VALUES (?, ?, ?, ?)", run_id, *vars(checkpoint).values())
+        self._database.run("REPLACE INTO checkpoints VALUES (?, ?, ?)", run_id, *vars(checkpoint).values())

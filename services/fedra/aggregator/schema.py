@@ -30,8 +30,7 @@ CREATE UNIQUE INDEX one_running ON runs (state) WHERE state = 'running';
 CREATE TABLE checkpoints (
     run INTEGER PRIMARY KEY REFERENCES runs,
     weights BLOB NOT NULL,
-    defense BLOB NOT NULL,
-    optimiser BLOB NOT NULL
+    defense BLOB NOT NULL
 );
 CREATE TABLE rounds (
     run INTEGER REFERENCES runs,

@@ -54,7 +54,6 @@ class Checkpoint:
 
     weights: Vector
     defense: State = field(default_factory=dict)
-    optimiser: State = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
