@@ -14,6 +14,9 @@ SHARED = 1.5
 """An input's move counts as far as it exceeds this many times the median site's."""
 REJECT_ABOVE = 0.018
 """The running lead of the handful, in strides."""
+ACCOMPLICE_ABOVE = 0.003
+"""The same, if half of the handful is a rejected site's. A site with little ransomware plants less."""
+_REASON = "it hangs on a few inputs that other sites leave alone, as a backdoor does"
 
 
 def trigger(docket: Docket) -> Findings:
@@ -22,14 +25,14 @@ def trigger(docket: Docket) -> Findings:
     moves = np.array([np.linalg.norm(network.split(model)[0] - start, axis=0) for model in docket.models()])
     if not stride or moves.shape[1] < 2 * CROWD:
         return Findings()
-    own = np.sort(moves - SHARED * np.median(moves, axis=0))[:, -HANDFUL:].mean(axis=1)
-    leads = docket.running("trigger", (own - np.sort(moves)[:, -CROWD]).clip(min=0) / stride)
-    return Findings([_judge(lead) for lead in leads.tolist()], docket.note("trigger", leads))
-
-
-def _judge(lead: float) -> Finding:
-    if lead <= REJECT_ABOVE:
-        return Finding(lead)
-    return Finding(
-        lead, "it hangs on a few inputs that other sites leave alone, as a backdoor does", rejected=True
-    )
+    own = moves - SHARED * np.median(moves, axis=0)
+    handfuls = np.argsort(own, kind="stable")[:, -HANDFUL:]
+    ahead = np.take_along_axis(own, handfuls, axis=1).mean(axis=1) - np.sort(moves)[:, -CROWD]
+    leads = docket.running("trigger", ahead.clip(min=0) / stride)
+    suspected = np.isin(handfuls, handfuls[leads > REJECT_ABOVE]).mean(axis=1) >= 0.5
+    rejected = suspected & (leads > ACCOMPLICE_ABOVE)
+    findings = [
+        Finding(lead, _REASON if guilty else "", rejected=guilty)
+        for lead, guilty in zip(leads.tolist(), rejected.tolist(), strict=True)
+    ]
+    return Findings(findings, docket.note("trigger", leads))
