@@ -29,6 +29,12 @@ def test_builds_of_one_program_share_a_group():
     assert first == rebuilt != other
 
 
+def test_rows_that_lack_their_build_are_not_one_group():
+    rows = [[np.nan, np.nan, checksum] for checksum in (3, 3, 4)]
+    first, equal, other = samples(["SizeOfCode", "AddressOfEntryPoint", "CheckSum"], rows).groups()
+    assert first == equal != other
+
+
 def test_a_rows_hash_does_not_depend_on_its_place():
     values = np.random.default_rng(0).integers(4, size=(1500, 5)).astype(float)
     assert row_hashes(values).tolist() == row_hashes(values[::-1])[::-1].tolist()

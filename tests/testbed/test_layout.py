@@ -29,6 +29,13 @@ def test_every_row_lands_once_and_near_duplicates_stay_together(seed, sites, par
     assert all(set(part.labels) == {"benign", "a", "b"} for part in parts)
 
 
+def test_many_small_families_still_give_ransomware_to_the_reference_set_and_the_test():
+    labels = np.array(["benign"] * 40 + [f"family-{n // 2}" for n in range(60)])
+    layout = lay_out(Samples(("x",), np.arange(100.0)[:, None], labels), 4, "iid", 0)
+    assert [(part.labels != "benign").sum() for part in (layout.reference, layout.test)] == [12, 10]
+    assert set(Samples.join(list(layout.sites.values())).labels) == set(labels)
+
+
 def test_a_given_test_set_takes_no_rows():
     layout = lay_out(builds(6000), 4, "iid", 0, test := builds(9))
     assert layout.test is test
@@ -48,4 +55,6 @@ def test_refusals():
     with pytest.raises(SettingsError, match="no partition"):
         lay_out(builds(), 4, "dirichlet:0", 0)
     with pytest.raises(DataError, match="too few for 50 sites"):
-        lay_out(builds(24), 50, "iid", 0)
+        lay_out(builds(72), 50, "iid", 0)
+    with pytest.raises(DataError, match="none for the test"):
+        lay_out(builds(12), 2, "iid", 0)

@@ -81,8 +81,12 @@ class Samples:
 
     def groups(self) -> NDArray[np.uint64]:
         """A key that near-duplicates share: builds of one program for PE files, else equal rows."""
-        same_build = set(_BUILD_FIELDS) <= set(self.fields)
-        return row_hashes(self.select(_BUILD_FIELDS).values if same_build else self.values)
+        if not set(_BUILD_FIELDS) <= set(self.fields):
+            return row_hashes(self.values)
+        builds = self.select(_BUILD_FIELDS).values
+        keys, unknown = row_hashes(builds), np.isnan(builds).all(axis=1)
+        keys[unknown] = row_hashes(self.values[unknown])  # a gap in common is no build in common
+        return keys
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

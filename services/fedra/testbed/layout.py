@@ -32,6 +32,11 @@ def lay_out(samples: Samples, sites: int, partition: str, seed: int, test: Sampl
     reference, rest = split_by_group(samples, reference_share, random)
     if test is None:
         test, rest = split_by_group(rest, TEST_SHARE, random)
+        if not len(test):
+            raise DataError(
+                f"{len(samples)} distinct samples leave none for the test: give more, or more that are not "
+                "near-duplicates"
+            )
     parts = deal(rest, sites, partition, random)
     return Layout(classes, reference, {site_name(index): part for index, part in enumerate(parts)}, test)
 
@@ -52,16 +57,27 @@ def split_by_group(
     )
     chosen = np.zeros(len(sizes), dtype=bool)
     labels = samples.labels[first]
+    spare = np.zeros_like(chosen)
     for label in np.unique(labels):
         members = random.permutation(np.flatnonzero(labels == label))
-        wanted = share * sizes[members].sum()
-        for member in members[:-1]:  # every class keeps a group to train on
-            if wanted <= 0.5:
-                break
-            if sizes[member] < 2 * wanted:
-                chosen[member] = True
-                wanted -= sizes[member]
+        spare[members[:-1]] = True  # every class keeps a group to train on
+        chosen[_fill(share * sizes[members].sum(), members[:-1], sizes)] = True
+    if not chosen[ransomware := labels != BENIGN].any():  # no family is large enough to give its share
+        members = random.permutation(np.flatnonzero(spare & ransomware))
+        chosen[_fill(share * sizes[ransomware].sum(), members, sizes)] = True
     return samples.take(chosen[group]), samples.take(~chosen[group])
+
+
+def _fill(wanted: float, groups: NDArray[np.intp], sizes: NDArray[np.intp]) -> list[int]:
+    """Those of the groups, in order, that each bring the number of rows nearer to the wanted one."""
+    taken = []
+    for group in groups.tolist():
+        if wanted <= 0.5:
+            break
+        if sizes[group] < 2 * wanted:
+            taken.append(group)
+            wanted -= sizes[group]
+    return taken
 
 
 def deal(samples: Samples, sites: int, partition: str, random: np.random.Generator) -> list[Samples]:
