@@ -6,7 +6,7 @@ from sklearn.metrics import f1_score, precision_recall_fscore_support
 
 from fedra.learning.metrics import Confusion, Rate, detection_at
 
-LABELS = st.sampled_from(["a", "benign", "c", "unknown"])
+LABELS = st.sampled_from(["a", "benign", "c", "d"])
 
 
 def test_the_papers_rates():
@@ -16,6 +16,12 @@ def test_the_papers_rates():
     assert matrix.labels == ("benign", "a", "c")
     assert matrix.counts.tolist() == [[1, 1, 0], [0, 1, 1], [1, 0, 0]]
     assert matrix.rates() == {"accuracy": Rate(2, 5), "rdr": Rate(2, 3), "bdr": Rate(1, 2)}
+
+
+def test_any_family_is_right_for_ransomware_of_unknown_family():
+    matrix = Confusion.of(np.array(["unknown"] * 3 + ["a"]), np.array(["a", "unknown", "benign", "unknown"]))
+    assert matrix.labels == ("benign", "a", "unknown")
+    assert matrix.counts.tolist() == [[0, 0, 0], [0, 0, 1], [1, 0, 2]]
 
 
 def test_a_rate_without_samples_is_left_out():

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.features.labels import BENIGN
+from fedra.features.labels import BENIGN, UNKNOWN
 from fedra.features.samples import Samples
 from fedra.learning.model import Model
 
@@ -33,6 +33,8 @@ class Confusion:
 
     @classmethod
     def of(cls, truth: Labels, said: Labels) -> Self:
+        """Ransomware that is labelled `unknown` has no wrong family: any counts as `unknown`."""
+        said = np.where((truth == UNKNOWN) & (said != BENIGN), UNKNOWN, said)
         labels, places = np.unique(np.concatenate([[BENIGN], truth, said]), return_inverse=True)
         rows, columns = np.split(places[1:], 2)
         counts = np.bincount(rows * len(labels) + columns, minlength=len(labels) ** 2).reshape(
