@@ -66,3 +66,10 @@ def test_no_token_stands_for_an_exact_size():
 def test_the_centre_lies_between_the_kinds_whatever_their_counts():
     reference = Samples(("flag",), np.array([[0.0]] * 9 + [[1]]), np.array(["benign"] * 9 + ["a"]))
     assert Measures.fitted(1, reference).encode(np.array([[0.0], [1]]))[:, 0] == pytest.approx([-0.5, 0.5])
+
+
+@pytest.mark.filterwarnings("error")
+def test_standardising_copes_with_huge_values_and_with_none():
+    values = np.array([[1e300, np.nan], [3e300, np.nan]])
+    assert Scaled.standard(values).encode(values).tolist() == [[-1, 0], [1, 0]]
+    assert Scaled.standard(values[:0]) == Scaled(offset=(0, 0), scale=(1, 1))

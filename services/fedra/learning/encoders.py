@@ -22,7 +22,11 @@ class Scaled(BaseModel):
 
     @classmethod
     def standard(cls, values: Values) -> Self:
-        return cls._of(np.nanmean(values, axis=0), np.nanstd(values, axis=0))
+        values = values if len(values) else np.zeros((1, values.shape[1]))
+        values = np.where(np.isnan(values).all(axis=0), 0, values)
+        unit = np.ldexp(0.5, np.frexp(np.nanmax(np.abs(values), axis=0))[1])  # so that no square overflows
+        values = values / unit
+        return cls._of(np.nanmean(values, axis=0) * unit, np.nanstd(values, axis=0) * unit)
 
     @classmethod
     def min_max(cls, values: Values) -> Self:
