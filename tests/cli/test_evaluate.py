@@ -40,6 +40,12 @@ def test_clean_samples_alone_give_no_rdr(model, tmp_path):
     assert all(words in shown for words in ("too few samples", "of 60)", "Confusion matrix"))
 
 
+def test_a_missing_label_is_not_scored_as_ransomware(model, tmp_path):
+    table = write_table(tmp_path / "test.csv", blobs(1, ["benign", "N/A"]))
+    with pytest.raises(DataError, match="60 samples have no label"):
+        fedra_json("evaluate", table, "--model", model)
+
+
 def test_folders_are_read_with_the_models_fields(model, tmp_path):
     synthetic.write_folder(tmp_path / "files", seed=1, per_family=3, benign=10)
     model_file.write(tmp_path / "pe.fedra", trained(files()))

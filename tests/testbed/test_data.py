@@ -42,3 +42,18 @@ def test_a_folder_without_usable_files_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     with pytest.raises(DataError, match="no usable PE file"):
         load([f"benign={tmp_path}"])
+
+
+@pytest.mark.parametrize("label", ["N/A", "NaN", "None", "-"])
+def test_a_missing_label_is_no_family(tmp_path, label):
+    (table := tmp_path / "table.csv").write_text(f"x,label\n1,benign\n2,locky\n3,{label}\n")
+    with pytest.raises(DataError, match=f"no label, such as sample 3 with '{label.lower()}'"):
+        load([str(table)])
+
+
+def test_row_numbers_are_an_id_in_a_tiny_table_too(tmp_path):
+    rows = "".join(f"{n},{n % 7},{n // 15}\n" for n in range(30))
+    (table := tmp_path / "table.csv").write_text(f",x,label\n{rows}")
+    with pytest.raises(DataError, match="is an id: add --ignore-column 'column 1'"):
+        load([str(table)])
+    assert load([str(table)], ignore=["column 1"]).fields == ("x",)

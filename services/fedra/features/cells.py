@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedra.features.labels import MISSING
 from fedra.features.sheets import Block, Column, Sheet, as_text
 
-_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "\\n")
 _DECIMAL = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _HEXADECIMAL = r"^0x[0-9a-f]{1,16}$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}((,\d{3}){2,}(\.\d+)?|,\d{3}\.\d+)$"
@@ -64,7 +64,7 @@ def _parse(text: Column, decimal_comma: bool, whole: bool) -> tuple[NDArray[np.f
     ):
         matches = pc.match_substring_regex(text, pattern)
         values[_array(matches)] = _array(text.filter(matches).cast(kind))
-    return values, np.isnan(values) & ~_array(pc.is_in(text, pa.array(_MISSING)))
+    return values, np.isnan(values) & ~_array(pc.is_in(text, pa.array(MISSING)))
 
 
 def _array(column: Column) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedra.errors import DataError
-from fedra.features.labels import BENIGN
+from fedra.features.labels import BENIGN, MISSING
 from fedra.features.samples import Samples, row_hashes
 
 _ID_WORDS = frozenset({"id", "idx", "index", "key", "no", "nr", "row", "serial", "uid", "unnamed"})
@@ -16,6 +16,8 @@ _LABEL_WORDS = frozenset(
     {"attack", "benign", "category", "class", "family", "label", "malicious", "malware", "ransomware",
      "target", "type", "verdict", "y"}
 )  # fmt: skip
+_UNHEADED_FIRST = "column 1"
+"""What a first column without a header is called. pandas and R put their row numbers there."""
 _ENOUGH_ROWS = 50
 """With fewer benign or ransomware rows than this, an honest feature can part the two by chance."""
 _NEARLY_ALL = 0.99
@@ -37,6 +39,15 @@ def distinct(samples: Samples, say: Callable[[str], None]) -> Samples:
     return samples.take(first) if repeats else samples
 
 
+def refuse_unlabelled(labels: NDArray[np.str_]) -> None:
+    """Stop at labels such as N/A, which would otherwise pass for a family of ransomware."""
+    if len(rows := np.flatnonzero(np.isin(labels, MISSING))):
+        raise DataError(
+            f"{len(rows):,} samples have no label, such as sample {rows[0] + 1} with '{labels[rows[0]]}': "
+            "remove them, or label them benign, with a family, or unknown for ransomware of no known family"
+        )
+
+
 def refuse_leaks(samples: Samples) -> None:
     """Stop at columns that are an id or give the label away. A PE table has none: its fields are known."""
     if samples.is_pe:
@@ -46,7 +57,7 @@ def refuse_leaks(samples: Samples) -> None:
     for name, column in zip(samples.fields, samples.values.T, strict=True):
         words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
         values = np.nan_to_num(column, nan=-1)  # a gap gives a label away as well as a code does
-        if _is_id(values, named=not _ID_WORDS.isdisjoint(words[-1:])):
+        if _is_id(values, named=not _ID_WORDS.isdisjoint(words[-1:]), headed=name != _UNHEADED_FIRST):
             leaks[name] = "is an id"
         elif _tells_label(values, clean, label, named=not _LABEL_WORDS.isdisjoint(words)):
             leaks[name] = "gives the label away"
@@ -56,14 +67,14 @@ def refuse_leaks(samples: Samples) -> None:
         raise DataError(f"a model would learn nothing real, since {causes}: add {fix}")
 
 
-def _is_id(values: NDArray[np.float64], named: bool) -> bool:
+def _is_id(values: NDArray[np.float64], named: bool, headed: bool) -> bool:
     """Whole numbers that hardly repeat, and are either called an id or count upwards in small steps."""
     if len(values) < 10 or (values != np.floor(values)).any():
         return False
     steps = np.diff(np.unique(values))
     if named:
         return len(steps) + 1 >= 0.9 * len(values)
-    counts = len(values) >= _ENOUGH_ROWS and len(steps) + 1 >= _NEARLY_ALL * len(values)
+    counts = (len(values) >= _ENOUGH_ROWS or not headed) and len(steps) + 1 >= _NEARLY_ALL * len(values)
     return bool(counts and np.median(steps) <= 2)
 
 

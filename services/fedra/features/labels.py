@@ -22,6 +22,9 @@ BENIGN_TARGET = 0
 UNKNOWN_TARGET = -1
 UNMAPPED_TARGET = -2
 
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "\\n")
+"""How tables say that a cell has no value."""
+
 _BENIGN_NAMES = frozenset({"benign", "goodware", "clean", "normal", "0"})
 
 

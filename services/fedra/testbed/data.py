@@ -7,7 +7,7 @@ import numpy as np
 
 from fedra.errors import DataError
 from fedra.extractor.pool import Pool
-from fedra.features.cleaning import distinct, refuse_leaks
+from fedra.features.cleaning import distinct, refuse_leaks, refuse_unlabelled
 from fedra.features.fields import PE_FIELDS
 from fedra.features.samples import Samples, matrix
 from fedra.features.sources import Folder, Table, sources
@@ -37,7 +37,9 @@ def load(
                     f"{argument} has no usable PE file: give one subfolder per label, or LABEL=FOLDER"
                 )
             parts.append(samples.select([name for name in PE_FIELDS if name not in ignore]))
-    joined = distinct(Samples.join(parts), say)
+    joined = Samples.join(parts)
+    refuse_unlabelled(joined.labels)
+    joined = distinct(joined, say)
     refuse_leaks(joined)
     return joined
 

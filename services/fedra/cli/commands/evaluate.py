@@ -24,7 +24,7 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Measure a model on labelled data that it was not trained on."""
-    from fedra.features.cleaning import distinct
+    from fedra.features.cleaning import distinct, refuse_unlabelled
     from fedra.features.samples import Samples
     from fedra.features.tables import read_samples
     from fedra.learning import evaluation, model_file
@@ -38,7 +38,9 @@ def evaluate(
         else load([source], say=say).select(fields)
         for source in data
     ]
-    found = evaluation.evaluate(detector, distinct(Samples.join(parts), say))
+    samples = Samples.join(parts)
+    refuse_unlabelled(detector.plan.classes.spell(samples.labels))
+    found = evaluation.evaluate(detector, distinct(samples, say))
     if detector.plan.classes.synthetic:
         say("This model was trained on synthetic files: the figures say nothing about real ransomware.")
     if json:
