@@ -1,6 +1,14 @@
+import os
+
 import pytest
 
 from tests.deploy.shell import PATIENCE, attempt, run, unique_name
+
+
+@pytest.fixture(autouse=True)
+def _no_choices_from_the_shell(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("TESTBED_")]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture(scope="session")
