@@ -5,8 +5,8 @@ import json
 import pytest
 
 from fedra.errors import SettingsError
+from fedra.testbed.choices import choose
 from fedra.testbed.containers import volumes
-from fedra.testbed.containers.choices import choose
 from tests.deploy.shell import Operator, attempt, run, unique_name, until
 from tests.support.commands import FEDRA
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fedra.cli.options import DATA_HELP
 from fedra.cli.output import percent, print_table, say
 
 if TYPE_CHECKING:
@@ -28,6 +29,13 @@ Attack = Annotated[
         help="none, label-flip, hide, hide-family, gan, scale, median, alie, ipm, min-max, output-layer, "
         "bias-shift, backdoor or adaptive.",
     ),
+]
+TestbedData = Annotated[
+    list[str] | None, typer.Option("--data", metavar="DATA", help=f"{DATA_HELP} Default: synthetic files.")
+]
+TestbedAttack = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="As for simulate. Default: label-flip, from three sites on."),
 ]
 Attackers = Annotated[
     int | None, typer.Option(min=0, help="How many sites attack, from site-1 on. Default: 40% of them.")

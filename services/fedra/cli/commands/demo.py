@@ -15,20 +15,14 @@ app = typer.Typer()
 
 @app.command()
 def demo(
-    data: Annotated[
-        list[str] | None,
-        typer.Option("--data", metavar="DATA", help=f"{options.DATA_HELP} Default: synthetic files."),
-    ] = None,
+    data: federation.TestbedData = None,
     folder: Annotated[
         Path,
         typer.Option("--dir", metavar="DIR", file_okay=False, help="For the model, report, keys and logs."),
     ] = Path("fedra-demo"),
     sites: Annotated[int, typer.Option(min=1, max=32, help="How many sites. Each is two processes.")] = 4,
     rounds: federation.Rounds = None,
-    attack: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="As for simulate. Default: label-flip, from three sites on."),
-    ] = None,
+    attack: federation.TestbedAttack = None,
     attackers: federation.Attackers = None,
     defense: federation.Defense = "default",
     partition: federation.Partition = "iid",
@@ -40,27 +34,23 @@ def demo(
 ) -> None:
     """Run a real federation of local processes over mutual TLS. Run again after a crash, it resumes."""
     from fedra.database import sole_user
-    from fedra.defense.catalogue import check_defense
     from fedra.files import write_atomically
-    from fedra.learning import model_file, recipes
+    from fedra.learning import model_file
     from fedra.reporting.page import render
     from fedra.reporting.results import Results
-    from fedra.testbed import attacks, results
+    from fedra.testbed import results
+    from fedra.testbed.choices import choose
     from fedra.testbed.demo import prepare, run
-    from fedra.testbed.provisioning import Testbed
 
-    attack = attack or ("label-flip" if attackers or sites >= 3 else attacks.NO_ATTACK)
-    attacks.check_attack(attack)
-    check_defense(defense)
-    testbed = Testbed(
-        data=tuple(data or ()), label_column=label_column, ignore_columns=tuple(ignore_column or ()),
-        sites=sites, rounds=rounds or recipes.DEFAULT_ROUNDS, partition=partition, recipe=recipe, seed=seed,
-        attack=attack, attackers=attacks.count_attackers(attack, attackers, sites), defense=defense,
+    testbed = choose(
+        tuple(data or ()), sites=sites, rounds=rounds, attack=attack, attackers=attackers, defense=defense,
+        partition=partition, recipe=recipe, seed=seed, label_column=label_column,
+        ignore_columns=ignore_column or (),
     )  # fmt: skip
     layout = testbed.layout(say)
     plan, poisoners = testbed.plan(layout), testbed.names[: testbed.attackers]
     federation.say_setup(plan, layout)
-    say(f"Poisoning by {attack}: {', '.join(poisoners)}" if poisoners else "Nobody poisons.")
+    say(f"Poisoning by {testbed.attack}: {', '.join(poisoners)}" if poisoners else "Nobody poisons.")
 
     with sole_user(folder):
         parties, resumed = prepare(folder, testbed, layout)

@@ -24,16 +24,10 @@ _DEFAULT = "default"
 
 @group.command()
 def up(
-    data: Annotated[
-        list[str] | None,
-        typer.Option("--data", metavar="DATA", help=f"{options.DATA_HELP} Default: synthetic files."),
-    ] = None,
+    data: federation.TestbedData = None,
     sites: Annotated[int, typer.Option(min=1, max=24, help="How many sites. Each is two containers.")] = 4,
     rounds: federation.Rounds = None,
-    attack: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="As for simulate. Default: label-flip, from three sites on."),
-    ] = None,
+    attack: federation.TestbedAttack = None,
     attackers: federation.Attackers = None,
     defense: federation.Defense = "default",
     partition: federation.Partition = "iid",
@@ -45,7 +39,7 @@ def up(
     json: options.Json = False,
 ) -> None:
     """Make keys and data, and start the containers. The run begins by itself."""
-    from fedra.testbed.containers.choices import choose, describe
+    from fedra.testbed.choices import choose, describe
     from fedra.testbed.containers.homes import make_homes
 
     testbed = choose(

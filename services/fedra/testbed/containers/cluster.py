@@ -16,8 +16,8 @@ from typing import Any
 
 from fedra.errors import RefusedError, SettingsError
 from fedra.rpc.settings import SETTINGS_FILE
+from fedra.testbed.choices import choose, describe
 from fedra.testbed.containers import step
-from fedra.testbed.containers.choices import choose, describe
 from fedra.testbed.provisioning import extractor_of, furnish, provision
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

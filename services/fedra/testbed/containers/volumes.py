@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 
 from fedra.errors import SettingsError
 from fedra.files import write_atomically
+from fedra.testbed.choices import choose, describe
 from fedra.testbed.containers import step
-from fedra.testbed.containers.choices import choose, describe
 from fedra.testbed.containers.homes import make_homes
 from fedra.testbed.results import digest
 

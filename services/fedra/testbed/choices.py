@@ -1,4 +1,4 @@
-"""What a testbed in containers is asked to be, by TESTBED_ variables or by a command's options."""
+"""What a testbed is asked to be, by TESTBED_ variables or by a command's options."""
 
 from typing import Annotated, Any
 
