@@ -31,10 +31,12 @@ from tests.support.federation import OPEN_GATE, eventually, metrics
 from tests.support.processes import current_run, provisioned
 
 SITE = "site-1"
-WITH_PEAK = """import atexit, sys
-from fedra.cli.main import main
-atexit.register(lambda: print(open('/proc/self/status').read(), file=sys.stderr))
-main()"""
+WITH_PEAK = """import sys
+from fedra.cli.main import build_app
+try:
+    build_app("import")()
+finally:
+    print(open('/proc/self/status').read(), file=sys.stderr)"""
 
 
 class Bench:

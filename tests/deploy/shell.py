@@ -61,7 +61,7 @@ def metric(prefix, name, **labels):
 class Operator:
     """The operator's commands, each run after `prefix`."""
 
-    ROUNDS = 50
+    ROUNDS = 100
     """Of a run that is long enough to be caught in the middle."""
 
     def __init__(self, *prefix, **options):

@@ -52,6 +52,11 @@ class Reader:
             finally:
                 forward.kill()
 
+    def operate(self, *arguments):
+        """Through a forward of its own, since kubectl gives one up when a connection is reset."""
+        with self.operating() as operator:
+            return operator(*arguments)
+
 
 def test_a_site_joins_trains_and_outlasts_a_restore(tmp_path, new_namespace):
     owner, clinic = (Reader(tmp_path / name, new_namespace()) for name in ("owner", "clinic"))
@@ -75,12 +80,12 @@ def test_a_site_joins_trains_and_outlasts_a_restore(tmp_path, new_namespace):
     for heading in ("Scale the extractor", "Renew", "Upgrade"):
         clinic.follow(heading)
 
-    with owner.operating() as operator:
-        assert [(one["name"], one["status"]) for one in operator("sites", "list")] == [("clinic", "active")]
+    assert [(one["name"], one["status"]) for one in owner.operate("sites", "list")] == [("clinic", "active")]
+    with owner.operating():
         owner.follow("Back up")
-        operator("sites", "revoke", "clinic")
+    owner.operate("sites", "revoke", "clinic")
     owner.follow("Restore")
-    with owner.operating() as operator:
-        operator("run", "start", "--rounds", 2, "--quorum", 1)
-        assert operator.await_finish()["committed_rounds"] == 2
+    owner.operate("run", "start", "--rounds", 2, "--quorum", 1)
+    ended = until(lambda: (latest := owner.operate("run", "status"))["state"] != "running" and latest)
+    assert (ended["state"], ended["committed_rounds"]) == ("finished", 2)
     until(lambda: expiry() > first_expiry)

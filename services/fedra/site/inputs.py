@@ -100,6 +100,7 @@ def _below(top: str, label: str | None, on_problem: Callable[[str], None]) -> It
 def _listing(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
         shown = [entry for entry in entries if entry.name[0] != "." and not entry.name.endswith(_UNFINISHED)]
+    shown = [entry for entry in shown if entry.name != "lost+found"]  # at the top of every ext4 volume
     return sorted(shown, key=lambda entry: entry.name)
 
 

@@ -21,6 +21,7 @@ kind: Deployment
 metadata: {{- include "fedra.metadata" $party | nindent 2 }}
 spec:
   replicas: 1
+  strategy: {type: Recreate} # a reference set's disk may attach to only one node
   selector:
     matchLabels: {{- include "fedra.selector" $party | nindent 6 }}
   template:
