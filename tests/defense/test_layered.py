@@ -22,6 +22,20 @@ class Repentant(LabelFlip):
         return super().tamper(view, samples) if view.round <= 2 else samples
 
 
+class HugeFamilyBias(LabelFlip):
+    """It leaves the ranking and the penultimate layer alone, and is huge enough to survive any weight."""
+
+    def poison(self, view):
+        weights = view.train(0, view.sites[0])
+        PLAN.network.split(weights)[-1][1] = 1e9
+        return [weights]
+
+
+class WithoutSize(Layered):
+    def __init__(self):
+        super().__init__({name: stage for name, stage in STAGES.items() if name != "size"})
+
+
 @pytest.fixture(scope="module")
 def start():
     return Layered().warm_up(PLAN, layout().reference, PLAN.network.initial(0), 0)
@@ -115,3 +129,9 @@ def test_without_both_kinds_of_reference_sample_the_other_stages_still_work(rows
     result = summarise(outcome.model, laid_out.test, outcome.history, ["site-1"])
     assert result["attackers_rejected"] == 1
     assert result["accuracy"] > 0.9
+
+
+def test_only_the_size_stage_bounds_what_one_update_can_do():
+    attack = f"{__name__}:HugeFamilyBias"
+    assert run(f"{__name__}:WithoutSize", attack, attackers=1)["accuracy"] < 0.8
+    assert run("default", attack, attackers=1)["accuracy"] > 0.95

@@ -117,3 +117,10 @@ def test_whatever_is_sent_the_model_moves_no_farther_than_a_usual_update_allows(
     assert (
         np.linalg.norm(moved) <= 1.3 * max(np.linalg.norm(model - START.weights) for model in HONEST) + 1e-4
     )
+
+
+def test_a_family_that_the_reference_set_lacks_costs_nothing():
+    asked = inspection(START.weights, HONEST)
+    probe = Probe.of(replace(asked, reference=asked.reference.take(asked.reference.labels != "coral")))
+    answers = probe.answers(START.weights)
+    assert probe.loss(answers + np.array([0, 0, 9]))[0] == probe.loss(answers)[0]

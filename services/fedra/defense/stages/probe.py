@@ -60,7 +60,10 @@ class Probe:
         signs, weights = np.where(clean, 1, -1), np.where(clean, 0.5 / clean.sum(), 0.5 / (~clean).sum())
         wrong, gradient = signs * answers[:, 0], np.zeros_like(answers)
         gradient[:, 0] = signs * probability(wrong)
-        gradient[named, 1:] = softmax(answers[named, 1:])
+        # Only the families that the set holds compete. Any other would be all cost, and its site would pay.
+        held = np.ix_(named, np.unique(self.targets[named]))
+        if len(named):
+            gradient[held] = softmax(answers[held])
         naming = -np.log(gradient[named, self.targets[named]] + 1e-30)
         gradient[named, self.targets[named]] -= 1
         return float(weights @ np.logaddexp(0, wrong) + weights[named] @ naming), weights[:, None] * gradient
