@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_iris
 
 from fedra.defense.layered import STAGES, Layered
+from fedra.features.samples import Samples
 from fedra.learning.recipes import make_plan
 from fedra.learning.rounds import advance
 from fedra.testbed import synthetic
@@ -113,7 +115,7 @@ def test_when_everyone_is_rejected_the_model_stays(start):
     asked = inspection(start.weights, [reversed_model] * 3, start.defense)
     decision = Layered().inspect(asked)
     assert accepted(decision) == [False] * 3
-    assert np.array_equal(advance(PLAN, start, asked.updates, decision).weights, start.weights)
+    assert np.array_equal(advance(start, asked.updates, decision).weights, start.weights)
 
 
 def test_a_site_that_sits_a_round_out_keeps_its_record(start):
@@ -135,3 +137,12 @@ def test_only_the_size_stage_bounds_what_one_update_can_do():
     attack = f"{__name__}:HugeFamilyBias"
     assert run(f"{__name__}:WithoutSize", attack, attackers=1)["accuracy"] < 0.8
     assert run("default", attack, attackers=1)["accuracy"] > 0.95
+
+
+def test_honest_sites_are_kept_on_a_table_with_few_columns():
+    iris = load_iris()
+    labels = np.array(["benign", "one", "other"])[iris.target]
+    layout = lay_out(Samples(tuple(iris.feature_names), iris.data, labels), 10, "iid", seed=0)
+    plan = make_plan("default", layout.reference.fields, layout.classes, layout.reference)
+    history = simulate(plan, layout, Scenario(rounds=8)).history
+    assert np.mean([not verdict.accepted for record in history for verdict in record.verdicts]) <= 0.05

@@ -16,6 +16,8 @@ REJECT_ABOVE = 0.018
 """The running lead of the handful, in strides."""
 ACCOMPLICE_ABOVE = 0.003
 """The same, if half of the handful is a rejected site's. A site with little ransomware plants less."""
+FULL_WIDTH = 512
+"""With fewer inputs, each carries more of an honest update, and a lead counts for less in proportion."""
 _REASON = "it hangs on a few inputs that other sites leave alone, as a backdoor does"
 
 
@@ -28,7 +30,7 @@ def trigger(docket: Docket) -> Findings:
     own = moves - SHARED * np.median(moves, axis=0)
     handfuls = np.argsort(own, kind="stable")[:, -HANDFUL:]
     ahead = np.take_along_axis(own, handfuls, axis=1).mean(axis=1) - np.sort(moves)[:, -CROWD]
-    leads = docket.running("trigger", ahead.clip(min=0) / stride)
+    leads = docket.running("trigger", ahead.clip(min=0) / stride * min(moves.shape[1] / FULL_WIDTH, 1))
     suspected = np.isin(handfuls, handfuls[leads > REJECT_ABOVE]).mean(axis=1) >= 0.5
     rejected = suspected & (leads > ACCOMPLICE_ABOVE)
     findings = [
