@@ -53,7 +53,7 @@ def test_odd_rounds_have_a_finite_outcome_and_every_rejection_a_reason(warmed, c
     assert [verdict.site for verdict in decision.verdicts] == [update.site for update in asked.updates]
     assert all(verdict.accepted or (verdict.reasons and not verdict.weight) for verdict in decision.verdicts)
     json.dumps([asdict(verdict) for verdict in decision.verdicts], allow_nan=False)
-    assert np.isfinite(advance(PLAN, start, asked.updates, decision).weights).all()
+    assert np.isfinite(advance(start, asked.updates, decision).weights).all()
 
 
 def test_fedavg_weighs_by_samples():

@@ -111,7 +111,7 @@ def test_whatever_is_sent_the_model_moves_no_farther_than_a_usual_update_allows(
     sent = [START.weights + 10.0**power * random.normal(size=len(START.weights)) for power, _ in sites]
     asked = inspection(START.weights, [*HONEST * 2, *sent], START.defense, [100] * 8 + [n for _, n in sites])
     decision = Layered().inspect(asked)
-    moved = advance(PLAN, START, asked.updates, replace(decision, aggregate=None)).weights - START.weights
+    moved = advance(START, asked.updates, replace(decision, aggregate=None)).weights - START.weights
     assert min(weights(decision)) >= 0
     assert sum(weights(decision)) <= 1 + 1e-9
     assert (

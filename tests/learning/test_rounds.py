@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from fedra.learning.rounds import Checkpoint, Decision, Update, Verdict, advance, believed, pick_sites, shares
-from tests.learning.examples import blobs, plan_for
 
 
 def update(site, weight, samples=1):
@@ -18,11 +17,8 @@ def test_a_huge_claim_is_capped():
 def test_only_accepted_changes_are_applied():
     start, updates = Checkpoint(np.float32([1])), [update("a", 3), update("b", 99)]
     verdicts = [Verdict("a", True, 0.5), Verdict("b", False, 0.5)]
-    plan = plan_for(blobs())
-    assert advance(plan, start, updates, Decision(verdicts)).weights.tolist() == [2]
-    assert advance(plan, start, updates, Decision(verdicts, aggregate=np.float32([7]))).weights.tolist() == [
-        7
-    ]
+    assert advance(start, updates, Decision(verdicts)).weights.tolist() == [2]
+    assert advance(start, updates, Decision(verdicts, aggregate=np.float32([7]))).weights.tolist() == [7]
     assert start.weights.tolist() == [1]
     assert believed({"a": "first", "b": "second", "c": "third"}, verdicts) == ["first", "third"]
 

@@ -152,7 +152,7 @@ class Coordinator:
         faulty = [Verdict(site, False, 0, {}, (one.fault,)) for site, one in answers.items() if one.fault]
         verdicts = sorted([*decision.verdicts, *faulty], key=lambda verdict: verdict.site)
         figures = conclude(plan, start.weights, believed(_reports(answers), verdicts)).metrics
-        return RoundRecord(current.number, verdicts, figures), advance(plan, start, updates, decision)
+        return RoundRecord(current.number, verdicts, figures), advance(start, updates, decision)
 
     def _finish(self, run: Run, saved: SavedCheckpoint) -> None:
         """Have the sites score the last weights, set the threshold, and put the model to the gate."""

@@ -48,6 +48,10 @@ _FIGURES = {"accuracy": "Accuracy", "macro_f1": "Macro F1", "rdr": "RDR", "bdr":
 
 def say_setup(plan: "Plan", layout: "Layout") -> None:
     """The classes and fields that the data gave, and where its rows went."""
+    import numpy as np
+
+    from fedra.features.samples import row_hashes
+
     at_sites, reference = sum(map(len, layout.sites.values())), len(layout.reference)
     share = reference / (at_sites + reference + len(layout.test))
     say(f"Classes ({len(plan.classes.names)}): {', '.join(plan.classes.names)}")
@@ -56,6 +60,13 @@ def say_setup(plan: "Plan", layout: "Layout") -> None:
         f"Samples: {at_sites} at {len(layout.sites)} sites, {len(layout.test)} for the test, "
         f"{reference} in the reference set ({percent(share)})"
     )
+    if empty := [site for site, samples in layout.sites.items() if not len(samples)]:
+        say(f"The split leaves {', '.join(empty)} with no samples, and so out of the run.")
+    trained_on = np.concatenate(
+        [row_hashes(part.values) for part in (layout.reference, *layout.sites.values())]
+    )
+    if repeats := int(np.isin(row_hashes(layout.test.values), trained_on).sum()):
+        say(f"{repeats} of the {len(layout.test)} test samples are also trained on: the figures flatter.")
     if plan.classes.synthetic:
         say("The data is synthetic: the figures say nothing about real ransomware.")
 

@@ -81,7 +81,7 @@ def shares(updates: Sequence[Update]) -> NDArray[np.float64]:
     return np.asarray(capped / capped.sum())
 
 
-def advance(plan: Plan, start: Checkpoint, updates: Sequence[Update], decision: Decision) -> Checkpoint:
+def advance(start: Checkpoint, updates: Sequence[Update], decision: Decision) -> Checkpoint:
     """Apply a decision. If it accepts nobody, the weights stay as they are."""
     if decision.aggregate is not None:
         return Checkpoint(decision.aggregate, decision.state)

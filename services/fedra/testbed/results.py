@@ -9,7 +9,7 @@ import numpy as np
 
 from fedra.features.samples import Samples
 from fedra.learning.local import LocalData
-from fedra.learning.metrics import headline
+from fedra.learning.metrics import confusion, headline
 from fedra.learning.model import Model
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import RoundRecord
@@ -78,10 +78,5 @@ def _scored(model: Model, test: Samples) -> dict[str, Any]:
 
 def _confusion(model: Model, test: Samples) -> dict[str, Any]:
     """`counts[i][j]` samples of `labels[i]` were given `labels[j]`."""
-    truth, said = test.labels.tolist(), model.predict(test.select(model.plan.fields).values).labels.tolist()
-    labels = list(dict.fromkeys([*model.plan.classes.names, *sorted({*truth, *said})]))
-    position = {label: index for index, label in enumerate(labels)}
-    counts = [[0] * len(labels) for _ in labels]
-    for true, given in zip(truth, said, strict=True):
-        counts[position[true]][position[given]] += 1
-    return {"labels": labels, "counts": counts}
+    found = confusion(model, test)
+    return {"labels": list(found.labels), "counts": found.counts.tolist()}

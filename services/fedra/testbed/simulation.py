@@ -124,7 +124,7 @@ class _Federation:
         if not admitted:
             return start, refused
         decision = self._defense.inspect(self._inspection(start, number, admitted))
-        following = advance(self._plan, start, admitted, decision)
+        following = advance(start, admitted, decision)
         return following, sorted([*decision.verdicts, *refused], key=lambda verdict: verdict.site)
 
     def _inspection(self, start: Checkpoint, number: int, updates: list[Update]) -> Inspection:

@@ -30,7 +30,7 @@ def rehearse(
     """How a round would end if the attackers, given with their sample counts, all sent these weights."""
     updates = [*(Update(site, weights, count) for site, count in attackers.items()), *honest.updates]
     decision = defense.inspect(replace(honest, updates=updates))
-    return decision, advance(honest.plan, start, updates, decision).weights
+    return decision, advance(start, updates, decision).weights
 
 
 @dataclass(frozen=True)
