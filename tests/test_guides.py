@@ -7,7 +7,7 @@ import shlex
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -16,7 +16,7 @@ import pyzipper
 from fedra.features.labels import SYNTHETIC_PREFIX
 from fedra.testbed import synthetic
 from fedra.testbed.processes import free_addresses
-from tests.support.federation import eventually, http_get, metrics
+from tests.support.federation import answers, eventually, metrics
 
 DOCS = Path(__file__).parents[1] / "docs"
 HTTP_PORTS = {"aggregator": 9400, "defense": 9401, "extractor": 9402, "site": 9403}
@@ -29,11 +29,6 @@ LENIENT = {f"FEDRA_GATE__{rate}": "0" for rate in ("RDR", "BDR", "FAMILY_RECALL"
 
 def blocks(text, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-
-
-def ready(address):
-    with suppress(OSError):
-        return http_get(address, "/readyz")[0] == 200
 
 
 class Reader:
@@ -61,7 +56,9 @@ class Reader:
             self._services.callback(
                 self._services.enter_context(subprocess.Popen(command, **options)).terminate
             )
-            eventually(lambda: ready(settings.get("FEDRA_HTTP", f"127.0.0.1:{HTTP_PORTS[command[2]]}")), 180)
+            eventually(
+                lambda: answers(settings.get("FEDRA_HTTP", f"127.0.0.1:{HTTP_PORTS[command[2]]}")), 180
+            )
         else:
             result = subprocess.run(line, shell=True, capture_output=True, text=True, timeout=600, **options)
             assert result.returncode == 0, (line, result.stdout, result.stderr)

@@ -27,7 +27,7 @@ from fedra.testbed.layout import site_name
 from fedra.testbed.processes import Processes
 from tests.benchmarks import harness, rounds_fedra
 from tests.benchmarks.rounds_trial import report
-from tests.support.federation import Federation, eventually, http_get
+from tests.support.federation import Federation, answers, eventually
 from tests.support.puppet import Puppet
 
 SITE_ROWS = 200
@@ -88,10 +88,7 @@ def _start_services(processes, address):
 
     def ready(name):
         processes.check()
-        try:
-            return http_get(processes.settings[name]["http"], "/readyz")[0] == 200
-        except OSError:
-            return False
+        return answers(processes.settings[name]["http"])
 
     eventually(lambda: all(map(ready, processes.names)))
 

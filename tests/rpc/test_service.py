@@ -8,15 +8,8 @@ from fedra.errors import SettingsError, StoreError
 from fedra.rpc import logs, options
 from fedra.testbed.processes import LOG_FILE
 from tests.support.commands import fedra
-from tests.support.federation import eventually, http_get, metrics
+from tests.support.federation import answers, eventually, http_get, metrics
 from tests.support.processes import provisioned
-
-
-def answers(address, path):
-    try:
-        return http_get(address, path)[0] == 200
-    except OSError:
-        return False
 
 
 def test_each_service_logs_json_answers_probes_ignores_proxies_and_ends_on_sigterm(tmp_path, monkeypatch):

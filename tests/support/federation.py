@@ -49,6 +49,14 @@ def http_get(address, path):
         return error.code, error.read().decode()
 
 
+def answers(address, path="/readyz"):
+    """Whether a probe succeeds. A service that does not listen yet gives False."""
+    try:
+        return http_get(address, path)[0] == 200
+    except OSError:
+        return False
+
+
 def metrics(address):
     """Each sample's value by its name followed by its label values."""
     families = text_string_to_metric_families(http_get(address, "/metrics")[1])
