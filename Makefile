@@ -41,10 +41,10 @@ stubs:
 
 bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
-	$(BIN)/python -m tests.benchmarks.speed --clean $(CLEAN)
+	$(BIN)/python -m benchmarks.speed --clean $(CLEAN)
 
 bench-detection: setup
-	$(BIN)/python -m tests.benchmarks.detection --data $(DATA) --clean $(CLEAN)
+	$(BIN)/python -m benchmarks.detection --data $(DATA) --clean $(CLEAN)
 
 bench-defense: setup
-	$(BIN)/python -m tests.benchmarks.defense --data $(DATA)
+	$(BIN)/python -m benchmarks.defense --data $(DATA)

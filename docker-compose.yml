@@ -18,7 +18,7 @@ x-full: &full
 x-site: &site
   <<: *full
   # `fedra serve site`, except that a site which the set-up step armed poisons.
-  command: python -m fedra.testbed.party site /var/lib/fedra
+  command: python -m fedra.testbed.entrypoint site /var/lib/fedra
   restart: on-failure
   depends_on: [aggregator]
 
@@ -33,7 +33,7 @@ services:
   setup:
     <<: *full
     build: {context: ., dockerfile: deploy/Dockerfile, target: full}
-    command: python -m fedra.testbed.containers.volumes /testbed /data
+    command: python -m fedra.testbed.containers.compose /testbed /data
     network_mode: none
     healthcheck: {disable: true}
     environment:
@@ -84,7 +84,7 @@ services:
   # Says how the run ended, then stays for `docker compose exec operator fedra ...`.
   operator:
     <<: *core
-    command: python -m fedra.testbed.containers.narrator /var/lib/fedra "docker compose exec -T operator"
+    command: python -m fedra.testbed.containers.run_summary /var/lib/fedra "docker compose exec -T operator"
     healthcheck: {disable: true}
     depends_on: [aggregator]
     networks: [operator]

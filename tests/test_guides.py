@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 import pyzipper
 
-from fedra.features.labels import SYNTHETIC_PREFIX
+from fedra.data.labels import SYNTHETIC_PREFIX
 from fedra.testbed import synthetic
-from fedra.testbed.processes import free_addresses
+from fedra.testbed.demo import free_addresses
 from tests.support.federation import answers, eventually, metrics
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -4,19 +4,18 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedra.aggregator.round import Round
+from fedra.aggregator.exchange import OpenRound
 from fedra.aggregator.runs import Run
 from fedra.aggregator.site_calls import admit
-from fedra.features.labels import Classes
-from fedra.learning.recipes import make_plan
+from fedra.data.labels import Classes
+from fedra.learning.recipes import RunSettings, make_plan
 from fedra.rpc.blobs import Blob, Reader, stream
-from fedra.rpc.runs import RunSettings
 from fedra.v1.federation_pb2 import PushUpdateRequest
 from tests.support.puppet import EMPTY_REPORT
 
 PLAN = make_plan("default", ["x", "y"], Classes(families=("f",)), None)
 SOUND = PLAN.network.dump(PLAN.network.initial(0))
-ROUND = Round(Run(1, "running", RunSettings(), PLAN.model_dump_json(), "none", 0, ""), Blob(SOUND))
+ROUND = OpenRound(Run(1, "running", RunSettings(), PLAN.model_dump_json(), "none", 0, ""), Blob(SOUND))
 
 places = st.integers(0, 500) | st.integers(0, len(SOUND))
 patches = st.binary(max_size=8) | st.sampled_from([b"\xff" * 4, b"F16", b"[]", b"9" * 20])

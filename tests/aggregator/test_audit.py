@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedra.aggregator import audit
-from fedra.aggregator.schema import open_database
+from fedra.aggregator.database import open_database
 from fedra.errors import TrustError
 
 ENTRIES = 300

@@ -21,7 +21,7 @@ def test_an_invitation_works_once(federation, tmp_path):
 def test_a_site_that_crashed_while_joining_can_finish(federation, monkeypatch):
     invitation = federation.invite("a")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("fedra.site.joining.x509.load_pem_x509_certificates", lambda _: 1 / 0)
+        patch.setattr("fedra.site.membership.x509.load_pem_x509_certificates", lambda _: 1 / 0)
         federation.join("a", invitation)
     Puppet(federation, "a", invitation=invitation).appear()
 

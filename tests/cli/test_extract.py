@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from fedra.data.schema import PE_FIELDS
 from fedra.extractor.parser import parse_bytes
-from fedra.features.fields import PE_FIELDS
-from fedra.scanning.display import as_cell
+from fedra.scanning.verdicts import as_cell
 from tests.scanning.specimens import PROGRAM, aes_zipped
 
 EXPECTED = parse_bytes(PROGRAM)

@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from fedra.cli.main import build_app
+from fedra.data.schema import PE_FIELDS
 from fedra.errors import DataError, SettingsError
-from fedra.features.fields import PE_FIELDS
-from fedra.site.store import open_store
+from fedra.site.store.samples import open_store
 from tests.scanning.specimens import aes_zipped, zipcrypto_zipped, zipped
 from tests.support.commands import fedra, fedra_json
 from tests.support.sites import lone_site, program, put, sha256

@@ -4,14 +4,14 @@ from functools import cache
 
 import numpy as np
 
+from fedra.data.labels import Classes
+from fedra.data.samples import Samples
 from fedra.defense.rule import Inspection
-from fedra.features.labels import Classes
-from fedra.features.samples import Samples
-from fedra.learning.encoders import Scaled
+from fedra.learning.encoders import ScalingEncoder
 from fedra.learning.network import Network
 from fedra.learning.plan import Plan, Training
 from fedra.learning.rounds import Update
-from fedra.testbed.layout import Layout, deal
+from fedra.testbed.layout import Layout, partition_samples
 from fedra.testbed.results import summarise
 from fedra.testbed.simulation import Scenario, simulate
 
@@ -21,7 +21,7 @@ PLAN = Plan(
     recipe="test",
     fields=FIELDS,
     classes=CLASSES,
-    encoder=Scaled(offset=(0,) * 12, scale=(1,) * 12),
+    encoder=ScalingEncoder(offset=(0,) * 12, scale=(1,) * 12),
     network=Network(inputs=12, hidden=(16, 16), outputs=3),
     head="split",
     training=Training(epochs=3, learning_rate=0.02),
@@ -38,7 +38,7 @@ def samples(count, seed):
 
 @cache
 def layout(sites=5, partition="iid", rows=100):
-    parts = deal(samples(rows * sites, 1), sites, partition, np.random.default_rng(0))
+    parts = partition_samples(samples(rows * sites, 1), sites, partition, np.random.default_rng(0))
     return Layout(
         CLASSES, samples(60, 2), {f"site-{n + 1}": part for n, part in enumerate(parts)}, samples(400, 3)
     )

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_iris
 
+from fedra.data.samples import Samples
 from fedra.defense.layered import STAGES, Layered
-from fedra.features.samples import Samples
 from fedra.learning.recipes import make_plan
-from fedra.learning.rounds import advance
+from fedra.learning.rounds import apply_decision
 from fedra.testbed import synthetic
 from fedra.testbed.attacks import ATTACKS
-from fedra.testbed.attacks.labels import LabelFlip
-from fedra.testbed.layout import lay_out
+from fedra.testbed.attacks.data_poisoning import LabelFlip
+from fedra.testbed.layout import split_dataset
 from fedra.testbed.results import summarise, targeted_passed
 from fedra.testbed.simulation import Scenario, simulate
 from tests.defense.federation import PLAN, accepted, inspection, layout, run
@@ -45,7 +45,7 @@ def start():
 
 @pytest.fixture(scope="module")
 def headers():
-    laid_out = lay_out(synthetic.samples(0, per_family=30, benign=200), 5, "iid", 0)
+    laid_out = split_dataset(synthetic.samples(0, per_family=30, benign=200), 5, "iid", 0)
     return make_plan("default", laid_out.reference.fields, laid_out.classes, laid_out.reference), laid_out
 
 
@@ -115,7 +115,7 @@ def test_when_everyone_is_rejected_the_model_stays(start):
     asked = inspection(start.weights, [reversed_model] * 3, start.defense)
     decision = Layered().inspect(asked)
     assert accepted(decision) == [False] * 3
-    assert np.array_equal(advance(start, asked.updates, decision).weights, start.weights)
+    assert np.array_equal(apply_decision(start, asked.updates, decision).weights, start.weights)
 
 
 def test_a_site_that_sits_a_round_out_keeps_its_record(start):
@@ -142,7 +142,7 @@ def test_only_the_size_stage_bounds_what_one_update_can_do():
 def test_honest_sites_are_kept_on_a_table_with_few_columns():
     iris = load_iris()
     labels = np.array(["benign", "one", "other"])[iris.target]
-    layout = lay_out(Samples(tuple(iris.feature_names), iris.data, labels), 10, "iid", seed=0)
+    layout = split_dataset(Samples(tuple(iris.feature_names), iris.data, labels), 10, "iid", seed=0)
     plan = make_plan("default", layout.reference.fields, layout.classes, layout.reference)
     history = simulate(plan, layout, Scenario(rounds=8)).history
     assert np.mean([not verdict.accepted for record in history for verdict in record.verdicts]) <= 0.05

@@ -9,7 +9,7 @@ import pytest
 from fedra.learning.metrics import headline
 from fedra.learning.reports import EDGES, Report
 from fedra.testbed.attacks.attack import Attack
-from fedra.testbed.attacks.labels import Hide
+from fedra.testbed.attacks.data_poisoning import Hide
 from fedra.testbed.simulation import Scenario, simulate
 from tests.defense.federation import PLAN, layout
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from fedra.defense.catalogue import DEFENSES, defense_named
+from fedra.defense.rule import DEFENSES, defense_named
 from fedra.errors import SettingsError
-from fedra.learning.rounds import advance
+from fedra.learning.rounds import apply_decision
 from tests.defense.federation import PLAN, accepted, inspection, layout, run
 
 
@@ -53,7 +53,7 @@ def test_odd_rounds_have_a_finite_outcome_and_every_rejection_a_reason(warmed, c
     assert [verdict.site for verdict in decision.verdicts] == [update.site for update in asked.updates]
     assert all(verdict.accepted or (verdict.reasons and not verdict.weight) for verdict in decision.verdicts)
     json.dumps([asdict(verdict) for verdict in decision.verdicts], allow_nan=False)
-    assert np.isfinite(advance(start, asked.updates, decision).weights).all()
+    assert np.isfinite(apply_decision(start, asked.updates, decision).weights).all()
 
 
 def test_fedavg_weighs_by_samples():

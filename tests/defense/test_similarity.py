@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedra.defense import autoencoder
+from fedra.defense.fed_lsae import LATENT_WIDTH, to_latent, train_encoder
 from fedra.defense.similarity import cka, larger_cluster
 
 ROWS = np.random.default_rng(0).normal(size=(30, 6))
@@ -45,6 +45,6 @@ def test_no_other_split_has_less_variance_within_its_clusters(numbers):
 
 def test_the_latent_space_keeps_the_structure_of_the_rows():
     rows = 0.01 * ROWS[:, :3] @ np.random.default_rng(1).normal(size=(3, 40))
-    (latent,) = autoencoder.encode(autoencoder.train_encoder(rows, seed=0), [rows])
-    assert latent.shape == (30, autoencoder.LATENT)
+    (latent,) = to_latent(train_encoder(rows, seed=0), [rows])
+    assert latent.shape == (30, LATENT_WIDTH)
     assert cka(rows, [latent])[0] > 0.9

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedra.defense.layered import STAGES, Layered
-from fedra.defense.stages.level import to_benign
-from fedra.defense.stages.probe import MAX_ROWS, Probe
+from fedra.defense.stage import MAX_BATCH_ROWS, ReferenceBatch
+from fedra.defense.stages import to_benign
 from fedra.learning.metrics import headline
 from fedra.learning.model import Model
-from fedra.learning.rounds import advance
+from fedra.learning.rounds import apply_decision
 from fedra.learning.training import train
 from tests.defense.federation import PLAN, accepted, inspection, layout, samples
 
@@ -92,13 +92,13 @@ def test_level_moves_slid_scores_back_and_leaves_sound_ones():
 
 def test_a_large_reference_set_is_sampled_anew_each_round():
     asked = replace(inspection(START.weights, HONEST), reference=samples(2000, 0))
-    first, second = (Probe.of(replace(asked, round=number)) for number in (1, 2))
-    assert (first.clean.sum(), len(first.inputs)) == (MAX_ROWS, 2 * MAX_ROWS)
+    first, second = (ReferenceBatch.of(replace(asked, round=number)) for number in (1, 2))
+    assert (first.clean.sum(), len(first.inputs)) == (MAX_BATCH_ROWS, 2 * MAX_BATCH_ROWS)
     assert not np.array_equal(first.inputs, second.inputs)
 
 
 def test_the_probes_gradient_is_that_of_its_loss():
-    probe = Probe.of(inspection(START.weights, HONEST))
+    probe = ReferenceBatch.of(inspection(START.weights, HONEST))
     answers = probe.answers(START.weights)
     nudge = 1e-6 * np.random.default_rng(0).normal(size=answers.shape)
     loss, gradient = probe.loss(answers)
@@ -111,7 +111,7 @@ def test_whatever_is_sent_the_model_moves_no_farther_than_a_usual_update_allows(
     sent = [START.weights + 10.0**power * random.normal(size=len(START.weights)) for power, _ in sites]
     asked = inspection(START.weights, [*HONEST * 2, *sent], START.defense, [100] * 8 + [n for _, n in sites])
     decision = Layered().inspect(asked)
-    moved = advance(START, asked.updates, replace(decision, aggregate=None)).weights - START.weights
+    moved = apply_decision(START, asked.updates, replace(decision, aggregate=None)).weights - START.weights
     assert min(weights(decision)) >= 0
     assert sum(weights(decision)) <= 1 + 1e-9
     assert (
@@ -121,6 +121,8 @@ def test_whatever_is_sent_the_model_moves_no_farther_than_a_usual_update_allows(
 
 def test_a_family_that_the_reference_set_lacks_costs_nothing():
     asked = inspection(START.weights, HONEST)
-    probe = Probe.of(replace(asked, reference=asked.reference.take(asked.reference.labels != "coral")))
+    probe = ReferenceBatch.of(
+        replace(asked, reference=asked.reference.take(asked.reference.labels != "coral"))
+    )
     answers = probe.answers(START.weights)
     assert probe.loss(answers + np.array([0, 0, 9]))[0] == probe.loss(answers)[0]

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from fedra.errors import SettingsError
-from fedra.testbed.choices import choose
-from fedra.testbed.containers import volumes
+from fedra.testbed.containers.compose import main
+from fedra.testbed.trial import choose
 from tests.deploy.shell import Operator, attempt, run, unique_name, until
 from tests.support.commands import FEDRA
 
@@ -29,9 +29,9 @@ def test_a_bad_variable_is_named(monkeypatch, name, value):
 def test_an_interrupted_set_up_starts_over_and_a_finished_one_is_kept(monkeypatch, tmp_path):
     monkeypatch.setenv("TESTBED_SITES", "1")
     (leftover := tmp_path / "site-1" / "poison").mkdir(parents=True)
-    volumes.main(str(tmp_path), "")
+    main(str(tmp_path), "")
     key = (tmp_path / "aggregator" / "authority.pem").read_bytes()
-    volumes.main(str(tmp_path), "")
+    main(str(tmp_path), "")
     assert (tmp_path / "aggregator" / "authority.pem").read_bytes() == key
     assert not leftover.exists()
     assert not (tmp_path / "root").exists()

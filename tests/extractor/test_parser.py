@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.agreement import full_parse
+from fedra.data.extraction import NOT_PE
+from fedra.data.schema import PE_FIELDS
 from fedra.extractor.parser import parse_bytes, parse_file
-from fedra.features.extraction import NOT_PE
-from fedra.features.fields import PE_FIELDS
 from fedra.testbed.synthetic_pe import AMD64, ARM64, I386, Blueprint, build
-from tests.benchmarks.agreement import full_parse
 from tests.scanning.specimens import PROGRAM, damaged
 
 WIDE = build(Blueprint(machine=AMD64, imports=(4, 1, 6)))

@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from pkgutil import resolve_name
 
-from fedra.testbed import party
+from fedra.testbed.entrypoint import main
 
 
 def plant(path):
@@ -38,4 +38,4 @@ def plant(path):
 if __name__ == "__main__":
     for point in Path(sys.argv[2], "crashes").glob("*"):
         plant(point)
-    party.main(*sys.argv[1:])
+    main(*sys.argv[1:])

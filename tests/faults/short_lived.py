@@ -4,11 +4,11 @@ import sys
 from datetime import timedelta
 from functools import partialmethod
 
-from fedra.testbed import party
+from fedra.testbed.entrypoint import main
 from fedra.trust.authority import Authority
 
 LIFE = timedelta(seconds=40)
 
 if __name__ == "__main__":
     Authority.issue = partialmethod(Authority.issue, valid_for=LIFE)
-    party.main(*sys.argv[1:])
+    main(*sys.argv[1:])

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from fedra.aggregator import audit
-from fedra.testbed.processes import LOG_FILE
+from fedra.testbed.demo import LOG_FILE
 from tests.support.commands import fedra_json
 from tests.support.federation import eventually
 from tests.support.processes import committed, current_run, provisioned

@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from fedra.features.labels import Classes
-from fedra.features.samples import Samples
+from fedra.data.labels import Classes
+from fedra.data.samples import Samples
 from fedra.learning.model import Model
 from fedra.learning.recipes import make_plan
 from fedra.learning.training import train

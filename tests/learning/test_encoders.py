@@ -6,21 +6,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from fedra.features.samples import Samples
-from fedra.learning.encoders import Scaled
-from fedra.learning.headers import PLAIN_TRAITS, Headers
-from fedra.learning.measures import Measures
+from fedra.data.samples import Samples
+from fedra.learning.encoders import SPOOFABLE_FLAGS, NumericEncoder, PeHeaderEncoder, ScalingEncoder
 from tests.learning.examples import blobs, changed, files
 
 FIELDS = ("Characteristics", "SizeOfCode", "Subsystem", "CheckSum")
-HEADERS = Headers(fields=FIELDS, buckets=64)
-ENCODERS = [HEADERS, Measures.fitted(4, blobs()), Measures.fitted(4, None), Scaled.standard(blobs().values)]
+HEADERS = PeHeaderEncoder(fields=FIELDS, buckets=64)
+ENCODERS = [
+    HEADERS,
+    NumericEncoder.fitted(4, blobs()),
+    NumericEncoder.fitted(4, None),
+    ScalingEncoder.standard(blobs().values),
+]
 
 
 def test_the_hashing_never_changes():
     """Released models depend on it: a change needs a new kind of encoder."""
     values = np.array([[0x102, 25088, 2, 0], [0x2022, 70000, 3, 99]], dtype=float)
-    buckets = [encoder.encode(values)[:, :64] for encoder in (HEADERS, Measures.fitted(4, None))]
+    buckets = [encoder.encode(values)[:, :64] for encoder in (HEADERS, NumericEncoder.fitted(4, None))]
     assert hashlib.sha256(np.array(buckets, dtype=np.int8).tobytes()).hexdigest()[:16] == "a89316407a5cc779"
 
 
@@ -45,16 +48,16 @@ def test_a_missing_value_is_not_a_zero(encoder):
 
 def test_what_any_author_can_add_only_clears_plain_traits():
     samples = files()
-    encoder = Headers(fields=samples.fields, buckets=512)
+    encoder = PeHeaderEncoder(fields=samples.fields, buckets=512)
     flags = samples.select(["Characteristics"]).values[:, 0].astype(int)
     disguised = changed(
         samples, Characteristics=flags | 0x2000, EXPORT_VA=9000, EXPORT_Size=80, ImageBase=0x7FF00000,
         SECURITY_VA=5000, SECURITY_Size=9000, CheckSum=1234, COM_DESCRIPTOR_Size=72, TimeDateStamp=1,
     )  # fmt: skip
     before, after = encoder.encode(samples.values), encoder.encode(disguised)
-    np.testing.assert_array_equal(before[:, :-PLAIN_TRAITS], after[:, :-PLAIN_TRAITS])
-    assert before[:, -PLAIN_TRAITS:].any()
-    assert not after[:, -PLAIN_TRAITS:].any()
+    np.testing.assert_array_equal(before[:, :-SPOOFABLE_FLAGS], after[:, :-SPOOFABLE_FLAGS])
+    assert before[:, -SPOOFABLE_FLAGS:].any()
+    assert not after[:, -SPOOFABLE_FLAGS:].any()
 
 
 def test_no_token_stands_for_an_exact_size():
@@ -65,11 +68,13 @@ def test_no_token_stands_for_an_exact_size():
 
 def test_the_centre_lies_between_the_kinds_whatever_their_counts():
     reference = Samples(("flag",), np.array([[0.0]] * 9 + [[1]]), np.array(["benign"] * 9 + ["a"]))
-    assert Measures.fitted(1, reference).encode(np.array([[0.0], [1]]))[:, 0] == pytest.approx([-0.5, 0.5])
+    assert NumericEncoder.fitted(1, reference).encode(np.array([[0.0], [1]]))[:, 0] == pytest.approx(
+        [-0.5, 0.5]
+    )
 
 
 @pytest.mark.filterwarnings("error")
 def test_standardising_copes_with_huge_values_and_with_none():
     values = np.array([[1e300, np.nan], [3e300, np.nan]])
-    assert Scaled.standard(values).encode(values).tolist() == [[-1, 0], [1, 0]]
-    assert Scaled.standard(values[:0]) == Scaled(offset=(0, 0), scale=(1, 1))
+    assert ScalingEncoder.standard(values).encode(values).tolist() == [[-1, 0], [1, 0]]
+    assert ScalingEncoder.standard(values[:0]) == ScalingEncoder(offset=(0, 0), scale=(1, 1))

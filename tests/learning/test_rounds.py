@@ -1,7 +1,16 @@
 import numpy as np
 import pytest
 
-from fedra.learning.rounds import Checkpoint, Decision, Update, Verdict, advance, believed, pick_sites, shares
+from fedra.learning.rounds import (
+    Checkpoint,
+    Decision,
+    Update,
+    Verdict,
+    accepted_reports,
+    apply_decision,
+    fedavg_weights,
+    pick_sites,
+)
 
 
 def update(site, weight, samples=1):
@@ -9,7 +18,7 @@ def update(site, weight, samples=1):
 
 
 def test_a_huge_claim_is_capped():
-    assert shares([update("a", 0, 10), update("b", 0, 10), update("c", 0, 10**12)]) == pytest.approx(
+    assert fedavg_weights([update("a", 0, 10), update("b", 0, 10), update("c", 0, 10**12)]) == pytest.approx(
         [0.2, 0.2, 0.6]
     )
 
@@ -17,10 +26,12 @@ def test_a_huge_claim_is_capped():
 def test_only_accepted_changes_are_applied():
     start, updates = Checkpoint(np.float32([1])), [update("a", 3), update("b", 99)]
     verdicts = [Verdict("a", True, 0.5), Verdict("b", False, 0.5)]
-    assert advance(start, updates, Decision(verdicts)).weights.tolist() == [2]
-    assert advance(start, updates, Decision(verdicts, aggregate=np.float32([7]))).weights.tolist() == [7]
+    assert apply_decision(start, updates, Decision(verdicts)).weights.tolist() == [2]
+    assert apply_decision(start, updates, Decision(verdicts, aggregate=np.float32([7]))).weights.tolist() == [
+        7
+    ]
     assert start.weights.tolist() == [1]
-    assert believed({"a": "first", "b": "second", "c": "third"}, verdicts) == ["first", "third"]
+    assert accepted_reports({"a": "first", "b": "second", "c": "third"}, verdicts) == ["first", "third"]
 
 
 def test_picking_ignores_the_order_and_reaches_every_site():

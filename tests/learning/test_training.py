@@ -4,15 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedra.data.labels import Classes
+from fedra.data.samples import Samples
 from fedra.errors import SettingsError
-from fedra.features.labels import Classes
-from fedra.features.samples import Samples
-from fedra.learning.lessons import Lesson
-from fedra.learning.local import Assignment, LocalData, work
+from fedra.learning.local import Assignment, LocalData
 from fedra.learning.metrics import headline
 from fedra.learning.model import MISSING_FIELDS, OUTSIDE_COVERAGE, Model
 from fedra.learning.plan import Training
 from fedra.learning.recipes import make_plan, start_from
+from fedra.learning.training import TrainingBatch, train_locally
 from tests.learning.examples import blobs, changed, files, plan_for, trained
 
 
@@ -84,7 +84,7 @@ def test_a_later_run_keeps_the_verdicts_and_learns_a_new_family():
 def test_rare_classes_are_drawn_more_often():
     samples = blobs(rows=400).take(np.r_[400:800, 800:804])
     plan = plan_for(blobs())
-    lesson = Lesson.of(
+    lesson = TrainingBatch.of(
         plan, samples.values, plan.classes.targets(samples.labels), 1100, np.random.default_rng(0)
     )
     assert lesson.families.sum(axis=0) == pytest.approx([1000, 100], abs=1)
@@ -101,7 +101,7 @@ def test_a_large_site_is_never_encoded_at_once():
     plan, samples = plan_for(files()), files().take(np.arange(100_000) % len(files()))
     data = LocalData.of(plan, samples)
     tracemalloc.start()
-    work(Assignment(Model(plan, plan.network.initial(0)), 1, 0, True), data)
+    train_locally(Assignment(Model(plan, plan.network.initial(0)), 1, 0, True), data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < len(samples) * plan.encoder.width * 4 / 2

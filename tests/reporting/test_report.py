@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedra.errors import DataError, SettingsError
-from fedra.reporting import charts, views
-from fedra.reporting.page import render
+from fedra.reporting import charts
+from fedra.reporting.page import MAX_COLUMNS, quality, render, similarity
 from fedra.reporting.results import Results
 from fedra.testbed import synthetic
 from tests.support.commands import fedra_json
@@ -88,7 +88,7 @@ def test_names_stay_text_and_the_page_loads_nothing():
 def test_a_long_run_is_shown_in_spans_that_hide_no_rejection():
     history = [round_of(n, [{"site": "a", "accepted": n != 777}], accuracy=0.9) for n in range(1, 2001)]
     page = Page(render(Results(history=history)))
-    assert len(page.cells("accepted")) == views.MAX_COLUMNS - 1
+    assert len(page.cells("accepted")) == MAX_COLUMNS - 1
     assert page.cells("mixed")[0]["title"] == "a, rounds 761\u2013800: 1 of 40 rejected"
 
 
@@ -99,7 +99,7 @@ def test_every_point_lies_within_its_chart(rounds):
         for number, (bdr, cka) in enumerate(rounds, start=1)
     ]
     results = Results(history=history)
-    for chart in filter(None, (views.quality(results.history), views.likeness(results.history))):
+    for chart in filter(None, (quality(results.history), similarity(results.history))):
         for point in (point for line in chart.lines.values() for point in line):
             assert charts.LEFT <= point.x <= charts.RIGHT
             assert charts.TOP <= point.y <= charts.BOTTOM

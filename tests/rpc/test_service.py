@@ -5,8 +5,9 @@ import signal
 import pytest
 
 from fedra.errors import SettingsError, StoreError
-from fedra.rpc import logs, options
-from fedra.testbed.processes import LOG_FILE
+from fedra.rpc.channel import CLIENT_OPTIONS, SERVER_OPTIONS
+from fedra.runtime.service import configure_logging
+from fedra.testbed.demo import LOG_FILE
 from tests.support.commands import fedra
 from tests.support.federation import answers, eventually, http_get, metrics
 from tests.support.processes import provisioned
@@ -51,14 +52,14 @@ def test_two_servers_cannot_share_a_port_or_a_home(federation):
 
 
 def test_servers_tolerate_the_clients_pings():
-    interval = dict(options.CLIENT)["grpc.keepalive_time_ms"]
-    assert dict(options.SERVER)["grpc.http2.min_ping_interval_without_data_ms"] < interval < 120_000
+    interval = dict(CLIENT_OPTIONS)["grpc.keepalive_time_ms"]
+    assert dict(SERVER_OPTIONS)["grpc.http2.min_ping_interval_without_data_ms"] < interval < 120_000
 
 
 @pytest.mark.parametrize("log_format", ["json", "text"])
 def test_a_name_cannot_forge_a_log_line(log_format, capsys, monkeypatch):
     monkeypatch.setattr(logging.root, "handlers", [])
-    logs.configure(log_format, "warning")
+    configure_logging(log_format, "warning")
     logging.getLogger("fedra").warning("cannot use %s", "a\nforged \x1b[2J")
     printed = capsys.readouterr().err
     assert printed.count("\n") == 1

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedra.errors import SettingsError
-from fedra.rpc.settings import write_settings
+from fedra.runtime.settings import write_settings
 from fedra.site.settings import SiteSettings
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fedra.errors import UnavailableError
-from fedra.rpc.throttle import Throttle
+from fedra.rpc.access import Throttle
 
 
 def test_open_calls_are_capped_per_caller_and_given_back():

@@ -10,8 +10,8 @@ from email.message import EmailMessage
 import pyzipper
 from hypothesis import strategies as st
 
+from fedra.data.labels import Classes
 from fedra.extractor.parser import parse_bytes, parse_file
-from fedra.features.labels import Classes
 from fedra.learning.model import Model
 from fedra.learning.recipes import make_plan
 from fedra.testbed import synthetic

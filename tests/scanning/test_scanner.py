@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedra.data.extraction import Candidate, Place, Unanalysed
 from fedra.errors import ModelError
+from fedra.extractor.containers import unpack
+from fedra.extractor.files import parse_candidates
 from fedra.extractor.parser import parse_bytes
 from fedra.learning import model_file
-from fedra.scanning import display
-from fedra.scanning.explaining import explain
-from fedra.scanning.items import Candidate, Place, Unanalysed
-from fedra.scanning.parsing import parse
-from fedra.scanning.scanner import Scanner
-from fedra.scanning.unpacking import unpack
+from fedra.scanning.scanner import Scanner, explain_verdict
+from fedra.scanning.verdicts import as_json, as_text
 from fedra.testbed import synthetic
 from tests.scanning.specimens import PROGRAM, damaged, extract_here, mailed, trained_model, zipped
 
@@ -24,7 +23,7 @@ TEXT_ITEM = Unanalysed(Place("text"), "skipped", "text")
 
 
 def scan(content, model=None):
-    return list(Scanner(model or trained_model()).files(parse(unpack("f", content), extract_here)))
+    return list(Scanner(model or trained_model()).files(parse_candidates(unpack("f", content), extract_here)))
 
 
 def read_ahead(items):
@@ -42,18 +41,18 @@ def test_results_keep_the_order_of_the_items(contents, extract):
         Candidate(place, content) if content else Unanalysed(place, "skipped", "text")
         for place, content in zip(places, contents, strict=True)
     ]
-    verdicts = list(Scanner(trained_model()).files(parse(items, extract)))
+    verdicts = list(Scanner(trained_model()).files(parse_candidates(items, extract)))
     assert [verdict.path for verdict in verdicts] == [place.file for place in places]
     assert [verdict.score is not None for verdict in verdicts] == [content == PROGRAM for content in contents]
 
 
 def test_verdicts_flow_while_endless_other_files_follow_a_program():
     items = itertools.chain([PROGRAM_ITEM], itertools.repeat(TEXT_ITEM))
-    assert next(Scanner(trained_model()).files(parse(items, read_ahead))).path == "program"
+    assert next(Scanner(trained_model()).files(parse_candidates(items, read_ahead))).path == "program"
 
 
 def test_a_file_that_the_extractor_drops_is_an_error():
-    (result,) = parse([PROGRAM_ITEM], lambda items: itertools.islice(read_ahead(items), 0))
+    (result,) = parse_candidates([PROGRAM_ITEM], lambda items: itertools.islice(read_ahead(items), 0))
     assert result.verdict == "error"
 
 
@@ -102,7 +101,7 @@ def test_changing_the_named_fields_moves_the_score_more_than_changing_others():
     wins = []
     for row in samples.values[flagged]:
         donor = random.choice(samples.values[~flagged])
-        named = [model.plan.fields.index(part.field) for part in explain(model, row, flagged=True)]
+        named = [model.plan.fields.index(part.field) for part in explain_verdict(model, row, flagged=True)]
         others = random.choice(np.setdiff1d(np.flatnonzero(row != donor), named), len(named), replace=False)
         changed = np.array([row, row])
         changed[0, named], changed[1, others] = donor[named], donor[others]
@@ -124,8 +123,8 @@ def test_a_damaged_container_is_judged_only_by_an_intact_member(content):
     verdicts = scan(content)
     assert verdicts
     for verdict in verdicts:
-        assert json.loads(display.as_json(verdict, signer_verified=False))["path"].encode()
-        assert display.as_text(verdict).isprintable()
+        assert json.loads(as_json(verdict, signer_verified=False))["path"].encode()
+        assert as_text(verdict).isprintable()
         if verdict.verdict in ("benign", "ransomware"):
             assert verdict.sha256 == parse_bytes(PROGRAM).sha256
 

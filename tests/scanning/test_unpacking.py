@@ -11,9 +11,9 @@ import zipfile
 import pytest
 from hypothesis import given
 
-from fedra.scanning.items import Candidate
-from fedra.scanning.limits import Limits
-from fedra.scanning.unpacking import unpack
+from fedra.data.extraction import Candidate
+from fedra.extractor.containers import unpack
+from fedra.extractor.formats import ContainerLimits
 from tests.scanning.specimens import PROGRAM, aes_zipped, damaged, mailed, zipcrypto_zipped, zipped
 
 ZIP = zipped({"a.exe": PROGRAM})
@@ -25,7 +25,7 @@ def found(content, passwords=(), **limits):
     """Each item's place, with its content or its verdict and reason."""
     return [
         (str(item.place), item.content if isinstance(item, Candidate) else f"{item.verdict}: {item.reason}")
-        for item in unpack("f", content, passwords, Limits(**limits))
+        for item in unpack("f", content, passwords, ContainerLimits(**limits))
     ]
 
 

@@ -3,7 +3,7 @@ import io
 import pytest
 
 from fedra.errors import DataError
-from fedra.scanning.walking import listed_paths
+from fedra.extractor.files import listed_paths
 
 
 def listed(content):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from fedra.features.labels import Classes
+from fedra.data.labels import Classes
 from fedra.testbed import synthetic
 from fedra.testbed.synthetic_pe import ARM64, Blueprint, build
 from fedra.v1 import scan_pb2 as pb

@@ -11,10 +11,10 @@ import pytest
 
 from fedra.errors import DataError, LimitError, RefusedError, TrustError, UnavailableError
 from fedra.learning import model_file
-from fedra.rpc import extraction
-from fedra.rpc.link import Link
+from fedra.rpc import extractor_client as extraction
+from fedra.rpc.channel import Channel
 from fedra.rpc.scan_client import ScanClient
-from fedra.site import scan_calls
+from fedra.site import scans as scan_calls
 from fedra.testbed import synthetic
 from fedra.trust.credentials import Credentials
 from fedra.trust.identity import Role, server_name
@@ -51,7 +51,7 @@ def client(site):
 
 @pytest.fixture
 def link(site):
-    with closing(Link(site.settings.listen, Credentials(issue(site)), server_name(Role.SCANNER))) as link:
+    with closing(Channel(site.settings.listen, Credentials(issue(site)), server_name(Role.SCANNER))) as link:
         yield link
 
 

@@ -8,10 +8,10 @@ import pytest
 
 from fedra.errors import ModelError, TrustError
 from fedra.learning import model_file
-from fedra.site import joining
-from fedra.site.shelf import Shelf
-from fedra.site.store import SampleStore
-from fedra.site.vault import Vault
+from fedra.site.membership import aggregator_channel
+from fedra.site.releases import ReleaseInstaller
+from fedra.site.store.encrypted import EncryptedStore
+from fedra.site.store.samples import SampleStore
 from fedra.trust import signing
 from fedra.trust.authority import Authority
 from tests.support.federation import eventually, trusted_samples
@@ -38,12 +38,12 @@ def notices(federation):
 def site(federation):
     settings = federation.join("a")
     with (
-        closing(Vault(settings.home, settings.store_key_path)) as vault,
-        closing(joining.uplink(settings)) as link,
+        closing(EncryptedStore(settings.home, settings.store_key_path)) as vault,
+        closing(aggregator_channel(settings)) as link,
     ):
 
         def follow(notice, **changes):
-            shelf = Shelf(settings.model_copy(update=changes), follow.store)
+            shelf = ReleaseInstaller(settings.model_copy(update=changes), follow.store)
             shelf.follow(notice, link)
             return shelf.model and shelf.model.version
 
@@ -82,7 +82,7 @@ def test_what_the_aggregator_sends_must_be_the_signed_model_of_the_notice(
         (model_file.dump(model), "not signed"),
         (flipped, "altered"),
     ):
-        monkeypatch.setattr(Shelf, "_fetch", lambda *_, content=content: content)
+        monkeypatch.setattr(ReleaseInstaller, "_fetch", lambda *_, content=content: content)
         with pytest.raises((TrustError, ModelError), match=cause):
             site(notices[0])
     assert not (federation.folder / "a" / "model.fedra").exists()

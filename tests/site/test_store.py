@@ -9,15 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedra.data.cleaning import distinct
+from fedra.data.labels import Classes
+from fedra.data.samples import Samples
+from fedra.data.schema import PE_FIELDS
 from fedra.errors import DataError
-from fedra.features.cleaning import distinct
-from fedra.features.fields import PE_FIELDS
-from fedra.features.labels import Classes
-from fedra.features.samples import Samples
 from fedra.learning.local import LocalData
 from fedra.learning.recipes import make_plan
-from fedra.site import rows as site_rows
-from fedra.site.store import open_store
+from fedra.site.store import samples as site_rows
+from fedra.site.store.samples import open_store
 from tests.support.federation import trusted_samples
 from tests.support.sites import lone_site
 

@@ -4,8 +4,8 @@ import hashlib
 
 import pytest
 
-from fedra.learning.local import work
-from fedra.rpc.guard import Guard
+from fedra.learning.training import train_locally
+from fedra.rpc.access import AuthInterceptor
 from tests.support.commands import fedra_json
 from tests.support.federation import eventually
 from tests.support.proxy import connect_proxy
@@ -18,7 +18,7 @@ def sitting_out(federation):
 def recording(seen):
     def worker(assignment, data):
         seen.append(data)
-        return work(assignment, data)
+        return train_locally(assignment, data)
 
     return worker
 
@@ -26,7 +26,7 @@ def recording(seen):
 @pytest.fixture
 def received(monkeypatch):
     """The bytes of every message that the aggregator gets from a site, by call."""
-    messages, intercept = [], Guard.intercept_service
+    messages, intercept = [], AuthInterceptor.intercept_service
 
     def tapping(self, continuation, details):
         handler = intercept(self, continuation, details)
@@ -39,7 +39,7 @@ def received(monkeypatch):
 
         return handler._replace(request_deserializer=deserialize)
 
-    monkeypatch.setattr(Guard, "intercept_service", tapping)
+    monkeypatch.setattr(AuthInterceptor, "intercept_service", tapping)
     return messages
 
 

@@ -7,10 +7,10 @@ import time
 
 import pytest
 
+from fedra.data.extraction import Extraction
 from fedra.errors import UnavailableError
-from fedra.features.extraction import Extraction
-from fedra.site.store import open_store
-from fedra.site.watching import Watcher
+from fedra.site.importing.watcher import Watcher
+from fedra.site.store.samples import open_store
 from tests.scanning.specimens import aes_zipped, extract_here
 from tests.support.federation import trusted_samples
 from tests.support.sites import lone_site, program, put, sha256

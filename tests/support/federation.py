@@ -8,24 +8,21 @@ from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from fedra.aggregator.service import Aggregator
-from fedra.aggregator.settings import AggregatorSettings
+from fedra.aggregator.service import AggregatorService, AggregatorSettings
 from fedra.defense import reference
-from fedra.defense.service import Defense
-from fedra.defense.settings import DefenseSettings
-from fedra.extractor.service import Extractor
-from fedra.extractor.settings import ExtractorSettings
-from fedra.learning.local import work
-from fedra.rpc.operating import Operator, OperatorSettings
-from fedra.rpc.runs import RunSettings
-from fedra.rpc.settings import write_settings
-from fedra.site import joining
-from fedra.site.service import Site
+from fedra.defense.service import DefenseService, DefenseSettings
+from fedra.extractor.service import ExtractorService, ExtractorSettings
+from fedra.learning.recipes import RunSettings
+from fedra.learning.training import train_locally
+from fedra.rpc.operator_client import OperatorClient, OperatorSettings
+from fedra.runtime.settings import write_settings
+from fedra.site.membership import enrol, prepare
+from fedra.site.service import SiteService
 from fedra.site.settings import SiteSettings
-from fedra.site.vault import Vault
+from fedra.site.store.encrypted import EncryptedStore
 from fedra.testbed import synthetic
-from fedra.testbed.processes import free_addresses
-from fedra.trust.founding import found
+from fedra.testbed.demo import free_addresses
+from fedra.trust.bootstrap import create_federation_keys
 from fedra.trust.invitation import Invitation
 from fedra.v1 import operator_pb2 as pb
 
@@ -75,21 +72,21 @@ class Federation(ExitStack):
         super().__init__()
         self.folder, self.services, self._addresses = folder, {}, free_addresses()
         self.address, self._defense = next(self._addresses), next(self._addresses)
-        found(folder, "test")
+        create_federation_keys(folder, "test")
         reference.save(folder / "defense" / "reference.safetensors", trusted_samples())
         write_settings(folder / "operator", {"aggregator": self.address})
-        self.operator = Operator(OperatorSettings.load(folder / "operator"))
+        self.operator = OperatorClient(OperatorSettings.load(folder / "operator"))
         self.callback(self.operator.link.close)
         self.callback(lambda: [self.stop(name) for name in reversed(list(self.services))])
 
     def start_defense(self, **settings):
         defaults = {"listen": self._defense, "testbed": True, "rule": "none", "gate": OPEN_GATE}
-        return self._start("defense", Defense, DefenseSettings, defaults | settings)
+        return self._start("defense", DefenseService, DefenseSettings, defaults | settings)
 
     def start_aggregator(self, **settings):
         self.operator.link.close()  # or it would still be backing off from the last aggregator
         defaults = {"listen": self.address, "address": self.address, "defense": self._defense}
-        return self._start("aggregator", Aggregator, AggregatorSettings, defaults | settings)
+        return self._start("aggregator", AggregatorService, AggregatorSettings, defaults | settings)
 
     def invite(self, name, seconds=600):
         return Invitation.decode(self.call("InviteSite", name=name, valid_seconds=seconds).invitation)
@@ -98,13 +95,13 @@ class Federation(ExitStack):
         """Set a site up as `fedra join` does, and return its settings."""
         invitation = invitation or self.invite(name)
         site = SiteSettings.load(home or self.folder / name, **settings)
-        joining.prepare(site, invitation, site.home / "extractor")
+        prepare(site, invitation, site.home / "extractor")
         (site.home / "data").mkdir(exist_ok=True)
-        with closing(Vault(site.home, site.store_key_path)) as vault:
-            joining.enrol(site, invitation, vault)
+        with closing(EncryptedStore(site.home, site.store_key_path)) as vault:
+            enrol(site, invitation, vault)
         return site
 
-    def start_site(self, name, seed=None, worker=work, **settings):
+    def start_site(self, name, seed=None, worker=train_locally, **settings):
         """Start a site and its extractor. It joins if it is new, and with a seed gets synthetic files."""
         if not (self.folder / name / "federation").exists():
             self.join(name)
@@ -112,10 +109,14 @@ class Federation(ExitStack):
             synthetic.write_folder(self.folder / name / "data", seed, per_family=4, benign=30)
         extractor = self.services.get(f"{name}/extractor") or self.start_extractor(name)
         defaults = {"extractor": extractor.settings.listen, "watch_seconds": 0.1, "max_false_alarms": 1}
-        return self._start(name, lambda loaded: Site(loaded, worker), SiteSettings, defaults | settings)
+        return self._start(
+            name, lambda loaded: SiteService(loaded, worker), SiteSettings, defaults | settings
+        )
 
     def start_extractor(self, site, **settings):
-        return self._start(f"{site}/extractor", Extractor, ExtractorSettings, {"workers": 1} | settings)
+        return self._start(
+            f"{site}/extractor", ExtractorService, ExtractorSettings, {"workers": 1} | settings
+        )
 
     def stop(self, name):
         self.services.pop(name).__exit__()

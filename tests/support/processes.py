@@ -4,11 +4,11 @@ from contextlib import closing, suppress
 
 from fedra.errors import RefusedError, UnavailableError
 from fedra.testbed import provisioning
-from fedra.testbed.processes import Processes
+from fedra.testbed.demo import Processes
 
 
 def provisioned(folder, **choices):
-    testbed = provisioning.Testbed(**choices)
+    testbed = provisioning.Trial(**choices)
     provisioning.provision(folder, testbed, testbed.layout(print), "127.0.0.1:1")
     return Processes(folder, testbed.names)
 

@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager, suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
-from fedra.rpc.settings import split_address
+from fedra.runtime.settings import split_address
 
 
 @contextmanager

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fedra.learning.plan import parse_plan
 from fedra.learning.reports import EDGES
 from fedra.rpc.blobs import Reader, stream
-from fedra.rpc.messages import parse_plan
-from fedra.site import joining
+from fedra.site.membership import aggregator_channel
 from fedra.v1 import federation_pb2 as pb
 from fedra.v1.federation_pb2_grpc import FederationServiceStub
 
@@ -15,7 +15,7 @@ EMPTY_REPORT = pb.Report(clean=[0] * (len(EDGES) + 1), ransomware=[0] * (len(EDG
 class Puppet:
     def __init__(self, federation, name, **joining_options):
         self.name, self.notice = name, pb.ReleaseNotice()
-        self.link = joining.uplink(federation.join(name, **joining_options))
+        self.link = aggregator_channel(federation.join(name, **joining_options))
         federation.callback(self.link.close)
 
     def pull(self, seconds=30, **fields):

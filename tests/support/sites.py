@@ -5,7 +5,7 @@ from functools import cache
 
 from fedra.rpc.scan_client import ScanClient
 from fedra.site.settings import SiteSettings
-from fedra.site.vault import create_key
+from fedra.site.store.encrypted import create_key
 from fedra.testbed.synthetic_pe import Blueprint, build
 from tests.support.commands import fedra_json
 

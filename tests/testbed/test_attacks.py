@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedra.data.samples import Samples
 from fedra.defense.similarity import lengths, squared_distances
 from fedra.errors import SettingsError
-from fedra.features.samples import Samples
-from fedra.learning.local import Assignment, LocalData, work
+from fedra.learning.local import Assignment, LocalData
 from fedra.learning.model import Model
 from fedra.learning.rounds import Update
+from fedra.learning.training import train_locally
 from fedra.testbed.attacks import ATTACKS, attack_named, count_attackers, make_worker
 from fedra.testbed.attacks.attack import View
 from fedra.testbed.attacks.gan import disguise
@@ -50,7 +51,7 @@ def test_each_attack_runs_as_a_sites_worker(model, attack):
     own, *peers = list(layout().sites.values())[:3]
     worker, data = make_worker(attack, "default", 1, peers), LocalData.of(PLAN, own)
     assignment = Assignment(model, 1, 7, trains=True)
-    sent, honest = worker(assignment, data), work(assignment, data)
+    sent, honest = worker(assignment, data), train_locally(assignment, data)
     assert PLAN.network.load(PLAN.network.dump(sent.weights)).shape == model.weights.shape
     assert not np.array_equal(sent.weights, honest.weights)
     assert sent.samples == honest.samples
@@ -104,7 +105,7 @@ def test_two_fifths_attack_unless_told_otherwise():
 
 def test_names_are_checked_without_torch():
     program = (
-        "import sys; from fedra.testbed.attacks import check_attack; from fedra.defense.catalogue import "
+        "import sys; from fedra.testbed.attacks import check_attack; from fedra.defense.rule import "
         "check_defense; check_attack('gan'); check_defense('default'); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from fedra.cli.main import build_app
 from fedra.errors import DataError
 from fedra.testbed.papers import fed_lsae
-from fedra.testbed.papers.traffic import read_traffic
+from fedra.testbed.papers.fed_lsae import read_traffic
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from collections import Counter
 import pefile
 from sklearn.ensemble import ExtraTreesClassifier
 
-from fedra.features.labels import BENIGN, SYNTHETIC_PREFIX
+from fedra.data.labels import BENIGN, SYNTHETIC_PREFIX
 from fedra.testbed.synthetic import generate, samples
 
 

@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
-from fedra.database import Database
 from fedra.errors import TrustError
+from fedra.runtime.database import Database
 
 _GENESIS = "0" * 64
 _PAGE = 256

@@ -8,21 +8,29 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from fedra.aggregator.board import Board
 from fedra.aggregator.defense_client import DefenseClient
+from fedra.aggregator.exchange import Answer, OpenRound, RoundExchange
 from fedra.aggregator.releases import Releases
-from fedra.aggregator.round import Answer, Round
 from fedra.aggregator.runs import Run, RunEndedError, Runs, RunState, SavedCheckpoint
 from fedra.aggregator.telemetry import Telemetry
-from fedra.database import Database
 from fedra.errors import FedraError, RefusedError, StoreError
 from fedra.learning import model_file
+from fedra.learning.recipes import RunSettings
 from fedra.learning.reports import Report
-from fedra.learning.rounds import Checkpoint, Decision, RoundRecord, Verdict, advance, believed, conclude
+from fedra.learning.rounds import (
+    Checkpoint,
+    Decision,
+    RoundRecord,
+    Verdict,
+    accepted_reports,
+    apply_decision,
+    dump_state,
+    finalise_model,
+    load_state,
+)
 from fedra.rpc.blobs import Blob
-from fedra.rpc.link import backoff
-from fedra.rpc.messages import dump_state, load_state
-from fedra.rpc.runs import RunSettings
+from fedra.runtime.database import Database
+from fedra.runtime.retry import backoff
 
 Result = TypeVar("Result")
 
@@ -40,7 +48,7 @@ class Coordinator:
         self,
         database: Database,
         releases: Releases,
-        board: Board,
+        board: RoundExchange,
         defense: DefenseClient,
         telemetry: Telemetry,
         stopping: threading.Event,
@@ -137,7 +145,7 @@ class Coordinator:
 
     def _decide(self, run: Run, saved: SavedCheckpoint) -> tuple[RoundRecord, Checkpoint]:
         """Collect the updates, have the defence judge them, and average. They are freed on return."""
-        plan, current = run.plan, Round(run, Blob(saved.weights))
+        plan, current = run.plan, OpenRound(run, Blob(saved.weights))
         answers = self._board.collect(current, self._wait_for)
         updates = [answer.update for answer in answers.values() if answer.update]
         start = Checkpoint(plan.network.load(saved.weights), load_state(saved.defense))
@@ -151,20 +159,22 @@ class Coordinator:
         decision = self._patiently(run, judge)
         faulty = [Verdict(site, False, 0, {}, (one.fault,)) for site, one in answers.items() if one.fault]
         verdicts = sorted([*decision.verdicts, *faulty], key=lambda verdict: verdict.site)
-        figures = conclude(plan, start.weights, believed(_reports(answers), verdicts)).metrics
-        return RoundRecord(current.number, verdicts, figures), advance(start, updates, decision)
+        figures = finalise_model(plan, start.weights, accepted_reports(_reports(answers), verdicts)).metrics
+        return RoundRecord(current.number, verdicts, figures), apply_decision(start, updates, decision)
 
     def _finish(self, run: Run, saved: SavedCheckpoint) -> None:
         """Have the sites score the last weights, set the threshold, and put the model to the gate."""
-        answers = self._board.collect(Round(run, Blob(saved.weights)), self._wait_for)
-        reports = believed(_reports(answers), self.runs.verdicts(run.id, run.committed))
+        answers = self._board.collect(OpenRound(run, Blob(saved.weights)), self._wait_for)
+        reports = accepted_reports(_reports(answers), self.runs.verdicts(run.id, run.committed))
         lineage: dict[str, str | int] = {
             "federation": self._federation,
             "run": run.id,
             "rounds": run.committed,
         }
         lineage |= {"defense": run.defense, "parent": run.settings.start_from or 0}
-        model = replace(conclude(run.plan, run.plan.network.load(saved.weights), reports), lineage=lineage)
+        model = replace(
+            finalise_model(run.plan, run.plan.network.load(saved.weights), reports), lineage=lineage
+        )
         earlier = self._releases.earlier_judgements()
         gate = self._patiently(run, lambda: self._defense.gate(model_file.dump(model), earlier))
 

@@ -5,18 +5,18 @@ from itertools import chain
 
 from fedra.aggregator.runs import Run, SavedCheckpoint
 from fedra.learning.model_file import MAX_MODEL_BYTES
-from fedra.learning.rounds import Decision, Update
+from fedra.learning.recipes import RunSettings
+from fedra.learning.rounds import Decision, Update, load_state
 from fedra.rpc.blobs import Blob, Reader, stream
-from fedra.rpc.link import TRANSFER_SECONDS, Link
-from fedra.rpc.messages import load_state, reads_weights, verdict_from
-from fedra.rpc.runs import RunSettings
+from fedra.rpc.channel import TRANSFER_SECONDS, Channel
+from fedra.rpc.messages import reads_weights, verdict_from
 from fedra.v1 import defense_pb2 as pb
 from fedra.v1.common_pb2 import Judgement
 from fedra.v1.defense_pb2_grpc import DefenseServiceStub
 
 
 class DefenseClient:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Channel) -> None:
         self._link = link
 
     def prepare(self, settings: RunSettings, parent: bytes) -> tuple[str, str, SavedCheckpoint]:

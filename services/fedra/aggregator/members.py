@@ -8,13 +8,13 @@ from enum import StrEnum
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from fedra.aggregator import audit
-from fedra.database import Database
 from fedra.errors import RefusedError, TrustError
+from fedra.runtime.database import Database
 from fedra.trust.identity import Identity
 from fedra.trust.keys import PublicKey
 
 
-class Status(StrEnum):
+class MemberStatus(StrEnum):
     ACTIVE = "active"
     SUSPENDED = "suspended"
     """It still gets releases, but no tasks."""
@@ -42,7 +42,7 @@ class Members:
         return iter(sorted(self._members.values(), key=lambda member: member.name))
 
     def is_active(self, name: str) -> bool:
-        return name in self._members and self._members[name].status == Status.ACTIVE
+        return name in self._members and self._members[name].status == MemberStatus.ACTIVE
 
     def active(self) -> set[str]:
         return set(filter(self.is_active, list(self._members)))
@@ -53,13 +53,13 @@ class Members:
             time.sleep(min(max(member.barred_until + 1 - time.time(), 0), 1))
 
     def is_revoked(self, name: str) -> bool:
-        return self._members[name].status == Status.REVOKED
+        return self._members[name].status == MemberStatus.REVOKED
 
     def check(self, site: Identity) -> None:
         member = self._members.get(site.name)
         if member is None or member.invitation != site.scope:
             raise TrustError(f"this certificate of {site} is not current: join again with a new invitation")
-        if member.status == Status.REVOKED:
+        if member.status == MemberStatus.REVOKED:
             raise TrustError(f"the operator has revoked {site}")
 
     def enrol(self, invitee: Identity, invited_at: float, key: PublicKey) -> None:
@@ -72,9 +72,11 @@ class Members:
                 raise TrustError(f"site {invitee.name} was revoked after this invitation was made")
             if known and (known.invitation, known.public_key) == (invitation, public_key):
                 return
-            member = Member(invitee.name, Status.ACTIVE, audit.now(), invitation, public_key, 0)
+            member = Member(invitee.name, MemberStatus.ACTIVE, audit.now(), invitation, public_key, 0)
             if known:
-                status = Status.SUSPENDED if known.status == Status.SUSPENDED else Status.ACTIVE
+                status = (
+                    MemberStatus.SUSPENDED if known.status == MemberStatus.SUSPENDED else MemberStatus.ACTIVE
+                )
                 member = replace(known, status=status, invitation=invitation, public_key=public_key)
             with self._database.transaction():
                 if self._database.value("SELECT 1 FROM used_invitations WHERE id = ?", invitation):
@@ -85,22 +87,22 @@ class Members:
 
     def set_status(self, name: str, status: str, by: str) -> None:
         with self._database.lock:
-            if status not in list(Status):
-                raise RefusedError(f"a site's status is one of {', '.join(Status)}")
+            if status not in list(MemberStatus):
+                raise RefusedError(f"a site's status is one of {', '.join(MemberStatus)}")
             if (member := self._members.get(name)) is None:
                 member = self._never_joined(name, status)
-            if member.status == Status.REVOKED and status != Status.REVOKED:
+            if member.status == MemberStatus.REVOKED and status != MemberStatus.REVOKED:
                 raise RefusedError(f"site {name} is revoked: only a new invitation brings it back")
-            barred_until = time.time() if status == Status.REVOKED else member.barred_until
+            barred_until = time.time() if status == MemberStatus.REVOKED else member.barred_until
             member = replace(member, status=status, barred_until=barred_until)
             self._save(member, f"site-{status}", by=by)
             self._members[name] = member
 
     def _never_joined(self, name: str, status: str) -> Member:
         """A site that is only invited can be revoked too, which voids its invitations."""
-        if status != Status.REVOKED or not audit.mentions(self._database, "site-invited", name):
+        if status != MemberStatus.REVOKED or not audit.mentions(self._database, "site-invited", name):
             raise RefusedError(f"there is no site {name}")
-        return Member(name, Status.ACTIVE, "", "", b"", 0)
+        return Member(name, MemberStatus.ACTIVE, "", "", b"", 0)
 
     def _save(self, member: Member, event: str, **details: object) -> None:
         with self._database.transaction():

@@ -7,20 +7,19 @@ from datetime import timedelta
 import grpc
 
 from fedra.aggregator import audit
-from fedra.aggregator.board import Board
 from fedra.aggregator.coordinator import Coordinator
+from fedra.aggregator.exchange import RoundExchange, quorum
 from fedra.aggregator.members import Members
 from fedra.aggregator.releases import Releases
-from fedra.aggregator.round import quorum
 from fedra.aggregator.runs import RunState
 from fedra.aggregator.site_calls import POLL_SECONDS
 from fedra.aggregator.telemetry import Telemetry
-from fedra.database import Database
 from fedra.errors import RefusedError, StoreError
+from fedra.learning.recipes import RunSettings
+from fedra.rpc.access import caller_of
 from fedra.rpc.blobs import stream
-from fedra.rpc.guard import caller_of
 from fedra.rpc.messages import verdict_message
-from fedra.rpc.runs import RunSettings
+from fedra.runtime.database import Database
 from fedra.trust.invitation import Invitation
 from fedra.v1 import operator_pb2 as pb
 from fedra.v1.operator_pb2_grpc import OperatorServiceServicer
@@ -35,7 +34,7 @@ class OperatorCalls(OperatorServiceServicer):
         self,
         database: Database,
         members: Members,
-        board: Board,
+        board: RoundExchange,
         coordinator: Coordinator,
         releases: Releases,
         telemetry: Telemetry,

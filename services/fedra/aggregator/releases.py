@@ -9,10 +9,10 @@ from functools import partial
 from google.protobuf import json_format
 
 from fedra.aggregator import audit
-from fedra.database import Database
 from fedra.errors import RefusedError
 from fedra.learning import model_file
 from fedra.learning.model import Model
+from fedra.runtime.database import Database
 from fedra.trust import signing
 from fedra.trust.keys import KeyPair
 from fedra.v1 import operator_pb2
@@ -20,7 +20,7 @@ from fedra.v1.common_pb2 import Judgement
 from fedra.v1.federation_pb2 import ReleaseNotice
 
 
-class Status(StrEnum):
+class ModelStatus(StrEnum):
     FAILED_GATE = "failed-gate"
     CANDIDATE = "candidate"
     RELEASED = "released"
@@ -34,7 +34,7 @@ class Releases:
 
     def add(self, run_id: int, model: Model, gate: Judgement) -> int:
         """Register a run's model under the next version."""
-        status = Status.CANDIDATE if gate.passed else Status.FAILED_GATE
+        status = ModelStatus.CANDIDATE if gate.passed else ModelStatus.FAILED_GATE
         with self._database.transaction():
             version: int = self._database.value("SELECT coalesce(max(version), 0) + 1 FROM models")
             self._database.run(
@@ -47,13 +47,16 @@ class Releases:
 
     def approve(self, version: int, by: str) -> None:
         with self._database.transaction():
-            if (status := self._status(version)) != Status.CANDIDATE:
+            if (status := self._status(version)) != ModelStatus.CANDIDATE:
                 raise RefusedError(f"model {version} is {status}: only a candidate can be approved")
             if self._database.value("SELECT 1 FROM notices WHERE version > ?", version):
                 raise RefusedError(f"model {version} is older than a release, and was not judged against it")
             signed = model_file.dump(model_file.parse(self.file(version)).model, self._sign)
             self._database.run(
-                "UPDATE models SET status = ?, file = ? WHERE version = ?", Status.RELEASED, signed, version
+                "UPDATE models SET status = ?, file = ? WHERE version = ?",
+                ModelStatus.RELEASED,
+                signed,
+                version,
             )
             self._announce(version, "model-released", by)
 
@@ -71,7 +74,7 @@ class Releases:
         return content
 
     def released_file(self, version: int) -> bytes:
-        if self._status(version) != Status.RELEASED:
+        if self._status(version) != ModelStatus.RELEASED:
             raise RefusedError(f"model {version} was never released")
         return self.file(version)
 
@@ -85,7 +88,7 @@ class Releases:
             operator_pb2.Model(
                 version=version,
                 run=run,
-                status=Status.CURRENT if notice and notice.version == version else status,
+                status=ModelStatus.CURRENT if notice and notice.version == version else status,
                 figures=json.loads(figures),
                 gate=json_format.Parse(gate, Judgement()),
             )
@@ -93,7 +96,11 @@ class Releases:
         ]
 
     def earlier_judgements(self) -> list[Judgement]:
-        return [model.gate for model in self.models() if model.status in (Status.RELEASED, Status.CURRENT)]
+        return [
+            model.gate
+            for model in self.models()
+            if model.status in (ModelStatus.RELEASED, ModelStatus.CURRENT)
+        ]
 
     def _status(self, version: int) -> str:
         status: str | None = self._database.value("SELECT status FROM models WHERE version = ?", version)

@@ -6,12 +6,11 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 
 from fedra.aggregator import audit
-from fedra.database import Database
 from fedra.errors import RefusedError
-from fedra.learning.plan import Plan
+from fedra.learning.plan import Plan, parse_plan
+from fedra.learning.recipes import RunSettings
 from fedra.learning.rounds import RoundRecord, Verdict
-from fedra.rpc.messages import parse_plan
-from fedra.rpc.runs import RunSettings
+from fedra.runtime.database import Database
 
 
 class RunState(StrEnum):

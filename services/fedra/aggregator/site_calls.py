@@ -8,17 +8,17 @@ from datetime import timedelta
 
 import grpc
 
-from fedra.aggregator.board import Board
+from fedra.aggregator.exchange import Answer, OpenRound, RoundExchange
 from fedra.aggregator.members import Members
 from fedra.aggregator.releases import Releases
-from fedra.aggregator.round import Answer, Round
 from fedra.aggregator.runs import Runs
+from fedra.data.schema import SCHEMA_VERSION
 from fedra.errors import LimitError, ModelError
-from fedra.features.fields import SCHEMA_VERSION
+from fedra.learning.network import weights_limit
 from fedra.learning.rounds import Update
+from fedra.rpc.access import caller_of
 from fedra.rpc.blobs import Reader, stream
-from fedra.rpc.guard import caller_of
-from fedra.rpc.messages import report_from, weights_limit
+from fedra.rpc.messages import report_from
 from fedra.trust.authority import Authority, issued_at
 from fedra.trust.identity import Role
 from fedra.trust.keys import chain_pem, requested_key
@@ -36,7 +36,7 @@ class SiteCalls(FederationServiceServicer):
         self,
         authority: Authority,
         members: Members,
-        board: Board,
+        board: RoundExchange,
         releases: Releases,
         runs: Runs,
         valid_for: timedelta,
@@ -87,7 +87,7 @@ class SiteCalls(FederationServiceServicer):
         )
 
 
-def admit(site: str, current: Round, request: Reader[pb.PushUpdateRequest]) -> Answer:
+def admit(site: str, current: OpenRound, request: Reader[pb.PushUpdateRequest]) -> Answer:
     """Check one answer on its own: its report, its count, and its weights' size, shapes and values."""
     network = current.run.plan.network
     try:

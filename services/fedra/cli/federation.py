@@ -50,7 +50,7 @@ def say_setup(plan: "Plan", layout: "Layout") -> None:
     """The classes and fields that the data gave, and where its rows went."""
     import numpy as np
 
-    from fedra.features.samples import row_hashes
+    from fedra.data.samples import row_hashes
 
     at_sites, reference = sum(map(len, layout.sites.values())), len(layout.reference)
     share = reference / (at_sites + reference + len(layout.test))

@@ -12,7 +12,7 @@ from fedra.errors import UnavailableError
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
-    from fedra.rpc.operating import Operator
+    from fedra.rpc.operator_client import OperatorClient
 
 
 def _home(whose: str) -> Any:
@@ -29,11 +29,11 @@ IssuerHome = Annotated[Path, _home("The aggregator's or the site's")]
 HERE = Path()
 
 
-def operator(home: Path) -> "Operator":
+def operator(home: Path) -> "OperatorClient":
     """Connect, and renew the operator's certificate if it is due."""
-    from fedra.rpc.operating import Operator, OperatorSettings
+    from fedra.rpc.operator_client import OperatorClient, OperatorSettings
 
-    client = Operator(OperatorSettings.load(home))
+    client = OperatorClient(OperatorSettings.load(home))
     with suppress(OSError, UnavailableError):  # read-only keys are renewed by whoever put them there
         client.link.renew_if_due()
     return client

@@ -10,11 +10,11 @@ import typer
 from fedra.errors import SettingsError
 
 if TYPE_CHECKING:
+    from fedra.data.extraction import Unanalysed
+    from fedra.data.records import Record
     from fedra.learning.model import Model
-    from fedra.scanning.items import Unanalysed
-    from fedra.site.records import Record
     from fedra.site.settings import SiteSettings
-    from fedra.site.store import SampleStore
+    from fedra.site.store.samples import SampleStore
 
 Passwords = Annotated[
     list[str] | None,
@@ -28,8 +28,8 @@ def site(
 ) -> Iterator[tuple["SiteSettings", "SampleStore"]]:
     """The site's service may be running or not."""
     from fedra.site.settings import SiteSettings
-    from fedra.site.store import open_store
-    from fedra.site.vault import STORE_FILE
+    from fedra.site.store.encrypted import STORE_FILE
+    from fedra.site.store.samples import open_store
 
     settings = SiteSettings.load(home)
     if not (settings.store_key_path.exists() or (settings.home / STORE_FILE).exists()):
@@ -41,7 +41,7 @@ def site(
 
 def installed_model(settings: "SiteSettings") -> "Model | None":
     from fedra.learning import model_file
-    from fedra.site.shelf import MODEL_FILE
+    from fedra.site.releases import MODEL_FILE
 
     path = settings.home / MODEL_FILE
     return model_file.read(path).model if path.exists() else None
@@ -49,15 +49,14 @@ def installed_model(settings: "SiteSettings") -> "Model | None":
 
 def parse_files(paths: Sequence[str], settings: "SiteSettings") -> tuple[list["Record"], list["Unanalysed"]]:
     """The PE files in and under these paths, and everything else that is there."""
+    from fedra.data.extraction import Parsed
+    from fedra.data.records import Record, packed
+    from fedra.extractor.files import parse_candidates, unpack_paths
     from fedra.extractor.pool import Pool
-    from fedra.scanning.items import Parsed
-    from fedra.scanning.parsing import parse
-    from fedra.scanning.walking import walk
-    from fedra.site.records import Record, packed
 
     records, others = [], []
     with Pool() as pool:
-        for item in parse(walk(paths, settings.zip_passwords), pool.extract):
+        for item in parse_candidates(unpack_paths(paths, settings.zip_passwords), pool.extract):
             if isinstance(item, Parsed):
                 records.append(
                     Record(item.extraction.sha256, str(item.place), packed(item.extraction.fields))

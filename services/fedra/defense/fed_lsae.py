@@ -3,17 +3,18 @@
 from collections.abc import Iterable
 
 import numpy as np
+import torch
+from torch.nn import functional
 
-from fedra.defense import autoencoder
+from fedra.data.samples import Samples
 from fedra.defense.fedavg import Scores, average
 from fedra.defense.reference import mapped
-from fedra.defense.rule import Inspection
+from fedra.defense.rule import Inspection, NoWarmUp
 from fedra.defense.similarity import Matrix, cka, larger_cluster
-from fedra.features.samples import Samples
-from fedra.learning.network import Vector
+from fedra.learning.network import Network, Vector
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import Checkpoint, Decision, seed_for
-from fedra.learning.training import train
+from fedra.learning.training import Adam, train
 
 ORGANISATIONS = 3
 """The paper's "few internal organisations", which share the reference set evenly."""
@@ -32,12 +33,12 @@ class FedLsae:
             for number, part in enumerate(parts)
         ] or [weights]
         layers = np.concatenate([penultimate(plan, model) for model in models])
-        encoder = autoencoder.train_encoder(layers, seed_for(seed, "autoencoder"))
+        encoder = train_encoder(layers, seed_for(seed, "autoencoder"))
         return Checkpoint(np.mean(models, axis=0), {"encoder": encoder})
 
     def inspect(self, inspection: Inspection) -> Decision:
         updates = inspection.updates
-        scores = latent_likeness(inspection, (update.weights for update in updates))
+        scores = latent_similarity(inspection, (update.weights for update in updates))
         why = "its latent representation falls in the smaller cluster"
         return Decision(average(updates, larger_cluster(scores), {"cka": scores}, why), inspection.state)
 
@@ -48,8 +49,49 @@ def penultimate(plan: Plan, weights: Vector) -> Matrix:
     return matrix.reshape(len(matrix), -1).astype(np.float64)
 
 
-def latent_likeness(inspection: Inspection, models: Iterable[Vector]) -> Scores:
+def latent_similarity(inspection: Inspection, models: Iterable[Vector]) -> Scores:
     """Each model's RBF-CKA with the global model, in the autoencoder's latent space."""
     layers = [penultimate(inspection.plan, weights) for weights in (inspection.weights, *models)]
-    anchor, *others = autoencoder.encode(inspection.state["encoder"], layers)
+    anchor, *others = to_latent(inspection.state["encoder"], layers)
     return cka(anchor, others)
+
+
+class FedCC(NoWarmUp):
+    def inspect(self, inspection: Inspection) -> Decision:
+        plan, updates = inspection.plan, inspection.updates
+        layers = (penultimate(plan, update.weights) for update in updates)
+        scores = cka(penultimate(plan, inspection.weights), layers)
+        why = "its penultimate layer falls in the smaller cluster"
+        return Decision(average(updates, larger_cluster(scores), {"cka": scores}, why))
+
+
+AUTOENCODER_HIDDEN = (32, 16)
+LATENT_WIDTH = 8
+AUTOENCODER_EPOCHS = 100
+AUTOENCODER_LEARNING_RATE = 0.01
+
+
+def train_encoder(rows: Matrix, seed: int) -> Vector:
+    """Learn to reconstruct the rows under mean squared error, and return the encoding half."""
+    encoder = _encoder(rows)
+    decoder = Network(inputs=LATENT_WIDTH, hidden=AUTOENCODER_HIDDEN[::-1], outputs=rows.shape[1])
+    weights = encoder.initial(seed)
+    down = [torch.from_numpy(tensor) for tensor in encoder.split(weights)]
+    up = [torch.from_numpy(tensor) for tensor in decoder.split(decoder.initial(seed + 1))]
+    spread = rows.std() or 1.0
+    wanted = torch.from_numpy((rows / spread).astype(np.float32))
+    optimiser = Adam(down + up, AUTOENCODER_LEARNING_RATE)
+    for _ in range(AUTOENCODER_EPOCHS):
+        optimiser.step(functional.mse_loss(decoder.forward(up, encoder.forward(down, wanted)), wanted))
+    encoder.split(weights)[0] /= spread  # so that it takes rows as they are
+    return weights
+
+
+def to_latent(weights: Vector, layers: list[Matrix]) -> list[Matrix]:
+    encoder = _encoder(layers[0])
+    tensors = encoder.split(weights.astype(np.float64))
+    return [encoder.forward(tensors, rows) for rows in layers]
+
+
+def _encoder(rows: Matrix) -> Network:
+    return Network(inputs=rows.shape[1], hidden=AUTOENCODER_HIDDEN, outputs=LATENT_WIDTH)

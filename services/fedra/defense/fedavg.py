@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedra.defense.rule import Inspection, NoWarmUp
-from fedra.learning.rounds import Decision, Update, Verdict, shares
+from fedra.learning.rounds import Decision, Update, Verdict, fedavg_weights
 
 Scores = NDArray[np.float64]
 """One number per update."""
@@ -23,7 +23,7 @@ def shares_among(updates: Sequence[Update], kept: Mask) -> Scores:
     """FedAvg's weights over the kept updates, and zero for the others."""
     weights = np.zeros(len(updates))
     if kept.any():
-        weights[kept] = shares(list(compress(updates, kept)))
+        weights[kept] = fedavg_weights(list(compress(updates, kept)))
     return weights
 
 

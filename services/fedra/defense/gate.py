@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedra.data.labels import BENIGN
+from fedra.data.samples import Samples
 from fedra.defense.fedavg import Mask
 from fedra.defense.reference import distinct, mapped
-from fedra.features.labels import BENIGN
-from fedra.features.samples import Samples
 from fedra.learning.model import Model
 
 _CHANCE_SAMPLES = 2

@@ -6,21 +6,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fedra.data.samples import Samples
 from fedra.defense.fed_lsae import FedLsae
 from fedra.defense.rule import Inspection
-from fedra.defense.stages.direction import direction
-from fedra.defense.stages.fit import fit
-from fedra.defense.stages.latent import latent
-from fedra.defense.stages.level import level
-from fedra.defense.stages.probe import Probe
-from fedra.defense.stages.ranking import ranking
-from fedra.defense.stages.size import measure_stride, size
-from fedra.defense.stages.stage import Docket, Finding, Stage
-from fedra.defense.stages.trigger import trigger
-from fedra.features.samples import Samples
+from fedra.defense.stage import Assessment, ReferenceBatch, Stage, StageInput
+from fedra.defense.stages import direction, fit, latent, level, measure_baseline_norm, ranking, size, trigger
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
-from fedra.learning.rounds import Checkpoint, Decision, Update, Verdict, shares
+from fedra.learning.rounds import Checkpoint, Decision, Update, Verdict, fedavg_weights
 
 STAGES: Mapping[str, Stage] = {
     "size": size,
@@ -35,11 +28,11 @@ STAGES: Mapping[str, Stage] = {
 
 
 @dataclass
-class _Case:
+class UpdateState:
     """An update, and what the stages have found about it so far."""
 
     update: Update
-    findings: dict[str, Finding] = field(default_factory=dict)
+    findings: dict[str, Assessment] = field(default_factory=dict)
 
     @property
     def standing(self) -> bool:
@@ -59,13 +52,13 @@ class Layered:
 
     def warm_up(self, plan: Plan, reference: Samples | None, weights: Vector, seed: int) -> Checkpoint:
         start = FedLsae().warm_up(plan, reference, weights, seed)
-        return replace(start, defense={**start.defense, **measure_stride(plan, reference, seed)})
+        return replace(start, defense={**start.defense, **measure_baseline_norm(plan, reference, seed)})
 
     def inspect(self, inspection: Inspection) -> Decision:
-        cases, state = [_Case(update) for update in inspection.updates], dict(inspection.state)
-        probe, standing, corrections = Probe.of(inspection), cases, []
+        cases, state = [UpdateState(update) for update in inspection.updates], dict(inspection.state)
+        probe, standing, corrections = ReferenceBatch.of(inspection), cases, []
         for name, stage in self._stages.items():
-            findings = stage(_docket(inspection, probe, standing))
+            findings = stage(_stage_input(inspection, probe, standing))
             state |= findings.notes
             if findings.correction is not None:
                 corrections.append(findings.correction)
@@ -73,15 +66,17 @@ class Layered:
                 case.findings[name] = finding
             if not (standing := [case for case in standing if case.standing]):
                 return Decision([case.verdict(0) for case in cases], state)
-        docket = _docket(inspection, probe, standing)
+        docket = _stage_input(inspection, probe, standing)
         sites = [case.update.site for case in standing]
         weights = dict(zip(sites, (docket.shares * docket.scales).tolist(), strict=True))
         aggregate = sum(corrections, inspection.weights + docket.mean_change()) if corrections else None
         return Decision([case.verdict(weights.get(case.update.site, 0)) for case in cases], state, aggregate)
 
 
-def _docket(inspection: Inspection, probe: Probe, cases: list[_Case]) -> Docket:
+def _stage_input(inspection: Inspection, probe: ReferenceBatch, cases: list[UpdateState]) -> StageInput:
     updates = [case.update for case in cases]
     scales = np.array([math.prod(finding.scale for finding in case.findings.values()) for case in cases])
-    weights = shares(updates) * [math.prod(f.weight for f in case.findings.values()) for case in cases]
-    return Docket(replace(inspection, updates=updates), probe, scales, weights / weights.sum())
+    weights = fedavg_weights(updates) * [
+        math.prod(f.weight for f in case.findings.values()) for case in cases
+    ]
+    return StageInput(replace(inspection, updates=updates), probe, scales, weights / weights.sum())

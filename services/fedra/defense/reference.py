@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
+from fedra.data.labels import BENIGN, SYNTHETIC_PREFIX, UNKNOWN, UNMAPPED_TARGET
+from fedra.data.samples import Samples
 from fedra.errors import DataError, SettingsError
-from fedra.features.labels import BENIGN, SYNTHETIC_PREFIX, UNKNOWN, UNMAPPED_TARGET
-from fedra.features.samples import Samples
 from fedra.files import write_atomically
 from fedra.learning.plan import Plan
 

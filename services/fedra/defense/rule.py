@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Protocol
 
 import numpy as np
 
-from fedra.features.samples import Samples
+from fedra.data.samples import Samples
+from fedra.errors import SettingsError
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import Checkpoint, Decision, State, Update
@@ -54,3 +56,26 @@ class NoWarmUp:
 
     def warm_up(self, plan: Plan, reference: Samples | None, weights: Vector, seed: int) -> Checkpoint:
         return Checkpoint(weights)
+
+
+DEFENSES = {
+    "default": "layered:Layered",
+    "fed-lsae": "fed_lsae:FedLsae",
+    "fedcc": "fed_lsae:FedCC",
+    "fltrust": "baselines:FLTrust",
+    "multi-krum": "baselines:MultiKrum",
+    "median": "baselines:Median",
+    "trimmed-mean": "baselines:TrimmedMean",
+    "none": "fedavg:FedAvg",
+}
+
+
+def check_defense(name: str) -> None:
+    if name not in DEFENSES:
+        raise SettingsError(f"there is no defence {name!r}: choose from {', '.join(DEFENSES)}")
+
+
+def defense_named(name: str) -> Defense:
+    check_defense(name)
+    defense: Defense = resolve_name(f"fedra.defense.{DEFENSES[name]}")()
+    return defense

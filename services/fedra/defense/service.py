@@ -2,38 +2,52 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
 
 import grpc
 import numpy as np
+from pydantic import AfterValidator
 
+from fedra.data.samples import Samples
 from fedra.defense import gate, reference
-from fedra.defense.catalogue import defense_named
-from fedra.defense.planning import first_model
-from fedra.defense.rule import Inspection
-from fedra.defense.settings import DefenseSettings
-from fedra.features.samples import Samples
+from fedra.defense.gate import Floors
+from fedra.defense.rule import DEFENSES, Inspection, defense_named
 from fedra.learning import model_file
 from fedra.learning.model_file import MAX_MODEL_BYTES
-from fedra.learning.network import Vector
-from fedra.learning.rounds import Update
+from fedra.learning.network import Vector, weights_limit
+from fedra.learning.plan import parse_plan
+from fedra.learning.recipes import RunSettings, first_model
+from fedra.learning.rounds import Update, dump_state, load_state
 from fedra.rpc.blobs import Reader, stream
-from fedra.rpc.messages import (
-    dump_state,
-    load_state,
-    parse_plan,
-    reads_weights,
-    verdict_message,
-    weights_limit,
-)
-from fedra.rpc.runs import RunSettings
-from fedra.rpc.service import Service
+from fedra.rpc.messages import reads_weights, verdict_message
+from fedra.rpc.server import Service
+from fedra.runtime.settings import Address, ServiceSettings
 from fedra.trust.identity import Role
 from fedra.v1 import defense_pb2 as pb
 from fedra.v1.common_pb2 import Judgement
 from fedra.v1.defense_pb2_grpc import DefenseServiceServicer
 
 
-class Defense(Service):
+def _known(rule: str) -> str:
+    if rule not in DEFENSES:
+        raise ValueError(f"must be one of {', '.join(DEFENSES)}")
+    return rule
+
+
+class DefenseSettings(ServiceSettings):
+    listen: Address = "127.0.0.1:7001"
+    http: Address = "127.0.0.1:9401"
+    issuer: Address | None = None
+    """The aggregator, which renews this service's certificate."""
+    rule: Annotated[str, AfterValidator(_known)] = "default"
+    reference: Path = Path("reference.safetensors")
+    gate: Floors = Floors()
+    testbed: bool = False
+    """Accept a synthetic or tiny reference set."""
+
+
+class DefenseService(Service):
     settings: DefenseSettings
 
     def start(self) -> None:
@@ -41,10 +55,10 @@ class Defense(Service):
         credentials = self.hold_issued(Role.DEFENSE, settings.issuer, Role.AGGREGATOR)
         if defense_named(settings.rule).needs_reference or settings.reference.exists():
             samples = reference.load(settings.reference, allow_synthetic=settings.testbed)
-        self.listen(credentials, [_Calls(settings, samples)])
+        self.listen(credentials, [DefenseCalls(settings, samples)])
 
 
-class _Calls(DefenseServiceServicer):
+class DefenseCalls(DefenseServiceServicer):
     def __init__(self, settings: DefenseSettings, samples: Samples | None) -> None:
         self._settings, self._reference = settings, samples
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pefile
 
+from fedra.data.extraction import NOT_PE, PE_MAGIC, Extraction
+from fedra.data.schema import DIRECTORY_FIELDS, DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER
 from fedra.extractor.imports import count_imports
-from fedra.features.extraction import NOT_PE, PE_MAGIC, Extraction
-from fedra.features.fields import DIRECTORY_FIELDS, DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER
 
 _EXECUTABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_EXECUTE"]
 _WRITABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_WRITE"]

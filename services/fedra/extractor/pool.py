@@ -13,8 +13,8 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import Self
 
+from fedra.data.extraction import Extraction
 from fedra.extractor import wire
-from fedra.features.extraction import Extraction
 
 _MAX_DEFAULT_WORKERS = 8
 _PATHS_PER_BATCH = 32

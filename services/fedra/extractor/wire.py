@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 from typing import BinaryIO
 
-from fedra.features.extraction import Extraction
+from fedra.data.extraction import Extraction
 
 OUT_OF_MEMORY = 3
 """The exit code of a worker that reached its memory limit."""

@@ -19,7 +19,7 @@ def main(memory_mb: int) -> None:
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (memory_mb << 20, memory_mb << 20))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would put the sample on a disk
-    _spare_pefile_its_booleans()
+    _patch_pefile_flag_parsing()
     with open(0, "wb", closefd=False) as replies:
         try:
             while (item := wire.read_request(sys.stdin.buffer)) is not None:
@@ -32,7 +32,7 @@ def main(memory_mb: int) -> None:
             os._exit(0)
 
 
-def _spare_pefile_its_booleans() -> None:
+def _patch_pefile_flag_parsing() -> None:
     """Half of pefile's time goes into an attribute for each bit of each section. It reads only two itself."""
     read = [
         (name, pefile.SECTION_CHARACTERISTICS[name])

@@ -6,13 +6,12 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from fedra.features.labels import UNKNOWN, UNMAPPED_TARGET
-from fedra.features.samples import Samples
+from fedra.data.labels import UNKNOWN, UNMAPPED_TARGET
+from fedra.data.samples import Samples
 from fedra.learning.model import Model
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
 from fedra.learning.reports import Report
-from fedra.learning.training import train
 
 HELD_OUT_ONE_IN = 8
 
@@ -64,14 +63,3 @@ class Contribution:
 
 class Worker(Protocol):
     def __call__(self, assignment: Assignment, data: LocalData) -> Contribution: ...
-
-
-def work(assignment: Assignment, data: LocalData) -> Contribution:
-    """What an honest site does: score the current model on its held-out samples, then train it."""
-    model, rows = assignment.model, data.training
-    report = Report.of(model, data.held_out)
-    if not assignment.trains:
-        return Contribution(report, len(rows), None)
-    targets = model.plan.classes.targets(rows.labels)
-    weights = train(model.plan, model.weights, rows.values, targets, assignment.seed)
-    return Contribution(report, len(rows), weights)

@@ -1,17 +1,53 @@
 """A detector: a plan, its weights and a threshold. It predicts with NumPy alone."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.features.labels import BENIGN_TARGET, UNKNOWN, UNKNOWN_TARGET
-from fedra.features.samples import Values
-from fedra.learning.coverage import outside
-from fedra.learning.encoders import Inputs
+from fedra.data.labels import BENIGN, BENIGN_TARGET, UNKNOWN, UNKNOWN_TARGET
+from fedra.data.samples import Samples, Values
+from fedra.learning.encoders import DLL_FLAG, Inputs, flag_bits
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
+
+Mask = NDArray[np.bool_]
+
+_KINDS: dict[str, tuple[str, Callable[[Values], Mask]]] = {
+    "dll": ("Characteristics", lambda word: flag_bits(word) & DLL_FLAG != 0),
+    "dotnet": ("COM_DESCRIPTOR_Size", lambda size: size > 0),
+    "driver-or-firmware": ("Subsystem", lambda subsystem: ~np.isin(subsystem, (2, 3))),
+    "other-processor": ("Machine", lambda machine: ~np.isin(machine, (0x14C, 0x8664))),
+}
+"""What sets a file apart from a native x86 or x64 program, and the field that shows it."""
+
+
+def covered_kinds(reference: Samples | None) -> tuple[str, ...]:
+    """The kinds of the reference set's ransomware. A site's word would let a liar lift the caveat."""
+    if not reference:
+        return ()
+    ransomware = reference.values[reference.labels != BENIGN]
+    return tuple(kind for kind, rows in _kinds(reference.fields, ransomware).items() if rows.any())
+
+
+def outside_coverage(covered: Collection[str], fields: Sequence[str], values: Values) -> Mask:
+    """The rows that are of a kind which is not covered."""
+    found = np.zeros(len(values), dtype=bool)
+    for kind, rows in _kinds(fields, values).items():
+        if kind not in covered:
+            found |= rows
+    return found
+
+
+def _kinds(fields: Sequence[str], values: Values) -> dict[str, Mask]:
+    columns = dict(zip(fields, values.T, strict=True))
+    return {
+        kind: test(columns[field]) & ~np.isnan(columns[field])
+        for kind, (field, test) in _KINDS.items()
+        if field in columns
+    }
+
 
 OUTSIDE_COVERAGE = "outside-coverage"
 MISSING_FIELDS = "missing-fields"
@@ -66,7 +102,7 @@ class Model:
         named = np.where(confidences >= plan.naming_confidence, likeliest + 1, UNKNOWN_TARGET)
         labels = np.array([*plan.classes.names, UNKNOWN])[np.where(flagged, named, BENIGN_TARGET)]
         flags = {
-            OUTSIDE_COVERAGE: outside(plan.covered, plan.fields, values),
+            OUTSIDE_COVERAGE: outside_coverage(plan.covered, plan.fields, values),
             MISSING_FIELDS: np.asarray(np.isnan(values).any(axis=1)),
         }
         return Predictions(margins, scores, flagged, labels, confidences, flags)

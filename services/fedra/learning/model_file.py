@@ -10,8 +10,8 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from safetensors import SafetensorError
 
+from fedra.data.schema import SCHEMA_VERSION
 from fedra.errors import ModelError, explain
-from fedra.features.fields import SCHEMA_VERSION
 from fedra.files import write_atomically
 from fedra.learning.model import Model
 from fedra.learning.plan import Plan

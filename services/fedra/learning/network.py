@@ -91,3 +91,8 @@ class Network(BaseModel):
 
     def _header(self) -> dict[str, object]:
         return {"weights": {"dtype": "F32", "shape": [self.size], "data_offsets": [0, 4 * self.size]}}
+
+
+def weights_limit(network: Network) -> int:
+    """The most bytes that a network's weights take as safetensors."""
+    return 4 * network.size + (1 << 16)

@@ -1,15 +1,15 @@
 """Everything about a run that all its parties must agree on."""
 
 import math
+from functools import lru_cache
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from fedra.features.fields import SCHEMA_VERSION
-from fedra.features.labels import Classes
-from fedra.learning.encoders import Encoder
-from fedra.learning.hashing import Hashing
-from fedra.learning.headers import Headers
+from fedra.data.labels import Classes
+from fedra.data.schema import SCHEMA_VERSION
+from fedra.errors import ModelError, explain
+from fedra.learning.encoders import Encoder, HashingEncoder, PeHeaderEncoder
 from fedra.learning.network import Network
 
 _FEWEST_STEPS, _MOST_STEPS = 16, 64
@@ -65,9 +65,9 @@ class Plan(BaseModel):
         if (self.network.inputs, self.network.outputs) != (self.encoder.width, len(self.classes.names)):
             raise ValueError("the network does not fit the encoder and the classes")
         encoder = self.encoder
-        if isinstance(encoder, Hashing) and len(encoder.centre) not in (0, encoder.width):
+        if isinstance(encoder, HashingEncoder) and len(encoder.centre) not in (0, encoder.width):
             raise ValueError("the encoder's centre does not fit its width")
-        if isinstance(encoder, Headers):
+        if isinstance(encoder, PeHeaderEncoder):
             fits = encoder.fields == self.fields and encoder.buckets > 0
         else:
             fits = len(encoder.offset) == len(encoder.scale) == len(self.fields)
@@ -76,3 +76,11 @@ class Plan(BaseModel):
         if self.training.method == "balanced" and self.head != "split":
             raise ValueError("balanced training needs the split head")
         return self
+
+
+@lru_cache(maxsize=2)
+def parse_plan(text: str) -> Plan:
+    try:
+        return Plan.model_validate_json(text)
+    except ValidationError as error:
+        raise ModelError(f"the run's plan is invalid, or from a newer Fedra: {explain(error)}") from error

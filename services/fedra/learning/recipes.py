@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from fedra.errors import SettingsError
-from fedra.features.fields import PE_FIELDS
-from fedra.features.labels import Classes
-from fedra.features.samples import Samples
-from fedra.learning.coverage import covered_kinds
-from fedra.learning.encoders import Scaled
-from fedra.learning.headers import Headers
-from fedra.learning.measures import Measures
-from fedra.learning.model import Model
-from fedra.learning.network import Network, Vector
+from fedra.data.labels import Classes
+from fedra.data.samples import Samples
+from fedra.data.schema import PE_FIELDS
+from fedra.errors import SettingsError, explain
+from fedra.learning.encoders import NumericEncoder, PeHeaderEncoder, ScalingEncoder
+from fedra.learning.model import Model, covered_kinds
+from fedra.learning.model_file import MAX_MODEL_BYTES
+from fedra.learning.network import Network, Vector, Width, weights_limit
 from fedra.learning.plan import Plan, Training
 
 DEFAULT_ROUNDS = 15
@@ -33,11 +33,11 @@ DRA_FIELDS = (
 def _default(fields: Sequence[str], classes: Classes, reference: Samples | None) -> Plan:
     reference = reference and reference.select(fields)
     is_pe = set(fields) <= set(PE_FIELDS)
-    encoder: Headers | Measures
+    encoder: PeHeaderEncoder | NumericEncoder
     if is_pe:
-        encoder = Headers(fields=tuple(fields), buckets=512).centred_on(reference)
+        encoder = PeHeaderEncoder(fields=tuple(fields), buckets=512).centred_on(reference)
     else:
-        encoder = Measures.fitted(len(fields), reference)
+        encoder = NumericEncoder.fitted(len(fields), reference)
     hidden = (64, 32) if len(classes.families) <= _MANY_FAMILIES else (128, 128)
     return Plan(
         recipe="default",
@@ -65,7 +65,7 @@ def _dra(fields: Sequence[str], classes: Classes, reference: Samples | None) -> 
         recipe="dra",
         fields=tuple(chosen),
         classes=classes,
-        encoder=Scaled.standard(reference.select(chosen).values),
+        encoder=ScalingEncoder.standard(reference.select(chosen).values),
         network=Network(inputs=len(chosen), hidden=(32, 32), outputs=len(classes.names)),
         head="softmax",
         training=Training(learning_rate=0.01),
@@ -99,3 +99,67 @@ def start_from(parent: Model, classes: Classes) -> tuple[Plan, Vector]:
     for source, tensor in zip(old, new, strict=True):
         tensor[: len(source)] = source
     return parent.plan.model_copy(update={"classes": classes, "network": network}), weights
+
+
+class RunSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    rounds: int = Field(default=DEFAULT_ROUNDS, ge=1, le=1_000_000)
+    sites_per_round: int | None = Field(default=None, ge=1)
+    """K. By default every site trains in every round."""
+    quorum: int | None = Field(default=None, ge=1, le=100_000)
+    """The fewest answers with which a round ends. By default a majority, and at least two."""
+    deadline: float = Field(default=600, gt=0, le=7 * 86_400)
+    """Seconds for which a round that has its quorum waits for the others."""
+    seed: int = Field(default=0, ge=0, le=1 << 32)
+    recipe: str = "default"
+    epochs: int | None = Field(default=None, ge=0)
+    """E. By default the recipe's."""
+    hidden: tuple[Width, ...] | None = Field(default=None, min_length=2, max_length=16)
+    """The widths of the hidden layers. By default the recipe's."""
+    fields: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """By default those of the reference set."""
+    classes: Classes | None = None
+    """By default those of the reference set."""
+    start_from: int | None = Field(default=None, ge=1)
+    """The version of a released model to train further."""
+
+    @model_validator(mode="after")
+    def _choices_fit(self) -> Self:
+        if self.quorum and self.sites_per_round and self.quorum > self.sites_per_round:
+            raise ValueError("quorum cannot be above sites_per_round")
+        if self.start_from and (self.hidden or self.fields or self.recipe != "default"):
+            raise ValueError("a run with start_from keeps that model's recipe, fields and layers")
+        return self
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise SettingsError(f"invalid run setting: {explain(error)}") from error
+
+
+def first_model(run: RunSettings, reference: Samples | None, parent: Model | None) -> Model:
+    classes = run.classes or _known_classes(reference, parent)
+    if parent:
+        plan, weights = start_from(parent, classes)
+    else:
+        fields = run.fields or (reference.fields if reference else PE_FIELDS)
+        plan = make_plan(run.recipe, fields, classes, reference and reference.select(fields))
+        if run.hidden:
+            plan = plan.model_copy(update={"network": plan.network.model_copy(update={"hidden": run.hidden})})
+        if weights_limit(plan.network) > MAX_MODEL_BYTES:
+            raise SettingsError(f"the model would be larger than {MAX_MODEL_BYTES >> 20} MiB")
+        weights = plan.network.initial(run.seed)
+    if run.epochs is not None:
+        plan = plan.model_copy(update={"training": plan.training.model_copy(update={"epochs": run.epochs})})
+    return Model(plan, weights)
+
+
+def _known_classes(reference: Samples | None, parent: Model | None) -> Classes:
+    if reference:
+        return Classes.of(reference.labels.tolist())
+    if parent:
+        return parent.plan.classes
+    raise SettingsError("without a reference set a run needs a class list: give one with --classes")

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fedra.data.labels import BENIGN, UNKNOWN
+from fedra.data.samples import Samples
 from fedra.errors import ModelError
-from fedra.features.labels import BENIGN, UNKNOWN
-from fedra.features.samples import Samples
 from fedra.learning.model import Model, probability
 from fedra.learning.plan import Plan
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 from fedra.learning.model import Model
@@ -74,14 +75,14 @@ def pick_sites(sites: Sequence[str], count: int | None, seed: int, round: int) -
     return sorted(sorted(sites, key=lambda site: seed_for(seed, "pick", round, site))[:count])
 
 
-def shares(updates: Sequence[Update]) -> NDArray[np.float64]:
+def fedavg_weights(updates: Sequence[Update]) -> NDArray[np.float64]:
     """FedAvg's weights: each site's capped share of the samples."""
     counts = np.array([update.samples for update in updates], dtype=np.float64)
     capped = np.minimum(counts, COUNT_CAP * np.quantile(counts, 0.5, method="lower"))
     return np.asarray(capped / capped.sum())
 
 
-def advance(start: Checkpoint, updates: Sequence[Update], decision: Decision) -> Checkpoint:
+def apply_decision(start: Checkpoint, updates: Sequence[Update], decision: Decision) -> Checkpoint:
     """Apply a decision. If it accepts nobody, the weights stay as they are."""
     if decision.aggregate is not None:
         return Checkpoint(decision.aggregate, decision.state)
@@ -93,13 +94,21 @@ def advance(start: Checkpoint, updates: Sequence[Update], decision: Decision) ->
     return Checkpoint(weights, decision.state)
 
 
-def believed(reports: Mapping[str, Report], verdicts: Sequence[Verdict]) -> list[Report]:
+def accepted_reports(reports: Mapping[str, Report], verdicts: Sequence[Verdict]) -> list[Report]:
     """The reports of the sites that the defence did not reject."""
     rejected = {verdict.site for verdict in verdicts if not verdict.accepted}
     return [report for site, report in sorted(reports.items()) if site not in rejected]
 
 
-def conclude(plan: Plan, weights: Vector, reports: Sequence[Report]) -> Model:
+def finalise_model(plan: Plan, weights: Vector, reports: Sequence[Report]) -> Model:
     """The model with the threshold and the figures that follow from the sites' reports on it."""
     threshold = choose_threshold(plan, reports)
     return Model(plan, weights, threshold, combine(reports, threshold))
+
+
+def dump_state(state: State) -> bytes:
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in state.items()})
+
+
+def load_state(content: bytes) -> State:
+    return safetensors.numpy.load(content)

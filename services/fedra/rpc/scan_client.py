@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Self
 
 from fedra.errors import LimitError, SettingsError, UnavailableError
-from fedra.rpc.extraction import MAX_FILE_BYTES
+from fedra.rpc.channel import CALL_SECONDS, TRANSFER_SECONDS, Channel
+from fedra.rpc.extractor_client import MAX_FILE_BYTES
 from fedra.rpc.heap import keep_buffers
-from fedra.rpc.link import CALL_SECONDS, TRANSFER_SECONDS, Link
-from fedra.rpc.settings import split_address
+from fedra.runtime.settings import split_address
 from fedra.trust.credentials import Credentials
 from fedra.trust.identity import Role, server_name
 from fedra.v1 import scan_pb2 as pb
@@ -34,7 +34,7 @@ class ScanClient:
             split_address(address)
         except ValueError as error:
             raise SettingsError(f"the site's address {error}, such as 127.0.0.1:7003") from error
-        self._link = Link(address, Credentials(keys), server_name(Role.SCANNER))
+        self._link = Channel(address, Credentials(keys), server_name(Role.SCANNER))
         self._next_renewal = 0.0
         keep_buffers()
 

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from fedra.data.extraction import Parsed, Place, Unanalysed
+from fedra.data.samples import Values, matrix
+from fedra.data.schema import PE_FIELDS
 from fedra.errors import DataError, ModelError
-from fedra.features.fields import PE_FIELDS
-from fedra.features.samples import Values, matrix
 from fedra.learning.model import Model
-from fedra.scanning.explaining import explain
-from fedra.scanning.items import Parsed, Place, Unanalysed
-from fedra.scanning.verdicts import Verdict
+from fedra.scanning.verdicts import Influence, ScanVerdict
 from fedra.text import printable
 
 _BATCH_ITEMS = 256
@@ -27,13 +26,13 @@ class Scanner:
         self._model = model
         self._explains = explains
         self._verdict = partial(
-            Verdict,
+            ScanVerdict,
             threshold=model.threshold,
             model_version=model.version,
             synthetic=model.plan.classes.synthetic,
         )
 
-    def files(self, items: Iterable[Parsed | Unanalysed]) -> Iterator[Verdict]:
+    def files(self, items: Iterable[Parsed | Unanalysed]) -> Iterator[ScanVerdict]:
         """One verdict per result of `parsing.parse`, in order."""
         fields = self._model.plan.fields
         if foreign := [name for name in fields if name not in PE_FIELDS]:
@@ -51,9 +50,9 @@ class Scanner:
                 container = str(Place(item.place.file)) if item.place.members else None
                 yield self._verdict(path=str(item.place), container=container, **finding)
 
-    def rows(self, table: Path) -> Iterator[Verdict]:
+    def rows(self, table: Path) -> Iterator[ScanVerdict]:
         """One verdict per row, in order. A table that cannot be read to its end gets an error of its own."""
-        from fedra.features.tables import read_each_row  # slow to load, and scans of files do without it
+        from fedra.data.tables import read_each_row
 
         name = str(Place(str(table)))
         findings = (
@@ -88,7 +87,9 @@ class Scanner:
                     "family": str(found.labels[index]) if flagged else None,
                     "confidence": float(found.confidences[index]) if flagged else None,
                     "flags": tuple(name for name, rows in caveats.items() if rows[index]),
-                    "explanation": explain(self._model, values[index], flagged) if self._explains else None,
+                    "explanation": explain_verdict(self._model, values[index], flagged)
+                    if self._explains
+                    else None,
                 }
 
 
@@ -101,3 +102,24 @@ def _batches(items: Iterable[Parsed | Unanalysed]) -> Iterator[list[Parsed | Una
             yield batch
             batch, due = [], time.monotonic() + _BATCH_SECONDS
     yield batch
+
+
+_FIELDS_NAMED = 5
+
+
+def explain_verdict(model: Model, row: Values, flagged: bool) -> tuple[Influence, ...]:
+    """Withhold each field in turn, and name those without which the score moves most against the verdict."""
+    variants = np.tile(row, (len(row) + 1, 1))
+    np.fill_diagonal(variants, np.nan)  # the last variant stays whole
+    margins = model.predict(variants).margins
+    weights = margins[-1] - margins[:-1]
+    support = np.where(np.isfinite(row), weights if flagged else -weights, 0)
+    return tuple(
+        Influence(model.plan.fields[column], _plain(row[column].item()), round(weights[column].item(), 4))
+        for column in np.argsort(-support, kind="stable")[:_FIELDS_NAMED]
+        if support[column] > 0
+    )
+
+
+def _plain(value: float) -> float:
+    return int(value) if value.is_integer() else value

@@ -1,8 +1,11 @@
 """What a scan says about one item, and about all of them."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+from fedra.text import printable
 
 Outcome = Literal["ransomware", "benign", "skipped", "error"]
 
@@ -16,7 +19,7 @@ class Influence:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class ScanVerdict:
     path: str
     """A member of a container is `file!member`."""
     container: str | None = None
@@ -40,3 +43,35 @@ class Verdict:
 
 def exit_code(outcomes: Counter[Outcome]) -> int:
     return 1 if outcomes["ransomware"] else 2 if outcomes["error"] else 0
+
+
+def as_json(verdict: ScanVerdict, signer_verified: bool) -> str:
+    signer = "verified" if signer_verified else "unverified"
+    return json.dumps(vars(verdict) | {"signer": signer}, default=vars, allow_nan=False)
+
+
+def as_text(verdict: ScanVerdict) -> str:
+    name = verdict.path if verdict.row is None else f"{verdict.path} row {verdict.row}"
+    if verdict.score is None:
+        return printable(f"{name}: {verdict.verdict} ({verdict.reason})")
+    details = [f"score {verdict.score:.3f}"]
+    if verdict.family is not None:
+        details.append(f"family {verdict.family}, confidence {verdict.confidence:.0%}")
+    details += verdict.flags
+    if verdict.synthetic:
+        details.append("synthetic model")
+    outcome = "RANSOMWARE" if verdict.verdict == "ransomware" else verdict.verdict
+    lines = [f"{name}: {outcome} ({', '.join(details)})"]
+    lines += [f"    {part.weight:+6.2f}  {part.field} = {part.value}" for part in verdict.explanation or ()]
+    return "\n".join(map(printable, lines))
+
+
+def summary(outcomes: Counter[Outcome], seconds: float) -> str:
+    counts = ", ".join(f"{outcomes[outcome]:,} {outcome}" for outcome in get_args(Outcome))
+    return f"Scanned {outcomes.total():,} in {seconds:.1f} s: {counts}"
+
+
+def as_cell(name: str) -> str:
+    """A name for a CSV file. A spreadsheet would run one that starts like a formula."""
+    text = printable(name)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

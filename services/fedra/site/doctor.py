@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
+from fedra.data.labels import UNMAPPED_TARGET
+from fedra.data.schema import SCHEMA_VERSION
 from fedra.errors import DataError, FedraError, TrustError
-from fedra.features.fields import SCHEMA_VERSION
-from fedra.features.labels import UNMAPPED_TARGET
-from fedra.rpc.extraction import RemoteExtractor
-from fedra.rpc.issuer import self_issued
-from fedra.rpc.link import Link
-from fedra.rpc.messages import parse_plan
-from fedra.site import joining, outbox, route
-from fedra.site.consent import Consent
+from fedra.learning.plan import parse_plan
+from fedra.rpc.channel import Channel
+from fedra.rpc.extractor_client import ExtractorClient
+from fedra.rpc.server import self_issued
+from fedra.site.membership import aggregator_channel, check_tls, connect
 from fedra.site.settings import SiteSettings
-from fedra.site.store import SampleStore
-from fedra.site.vault import Vault
+from fedra.site.store.encrypted import EncryptedStore, record_egress
+from fedra.site.store.samples import SampleStore
+from fedra.site.training import TaskLimits
 from fedra.trust.authority import Authority, lifetime
 from fedra.trust.credentials import IDENTITY_FILE
 from fedra.trust.identity import Role, server_name
@@ -29,15 +29,15 @@ _CLOCK_TOLERANCE = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     check: str
     ok: bool
     detail: str
 
 
-def examine(settings: SiteSettings) -> Iterator[Finding]:
+def examine(settings: SiteSettings) -> Iterator[CheckResult]:
     """Each chain of checks stops at its first failure, since the rest would only repeat it."""
-    with closing(Vault(settings.home, settings.store_key_path)) as vault:
+    with closing(EncryptedStore(settings.home, settings.store_key_path)) as vault:
         doctor = _Doctor(settings, SampleStore(vault))
         outbound = (
             doctor.certificate,
@@ -55,9 +55,9 @@ def examine(settings: SiteSettings) -> Iterator[Finding]:
         for chain in chains:
             for check in chain:
                 try:
-                    yield Finding(check.__name__, True, check())
+                    yield CheckResult(check.__name__, True, check())
                 except (FedraError, OSError) as error:
-                    yield Finding(check.__name__, False, str(error))
+                    yield CheckResult(check.__name__, False, str(error))
                     break
 
 
@@ -66,12 +66,12 @@ class _Doctor:
         self._settings, self._store = settings, store
 
     @cached_property
-    def _link(self) -> Link:
-        return joining.uplink(self._settings)
+    def _link(self) -> Channel:
+        return aggregator_channel(self._settings)
 
     @cached_property
     def _description(self) -> DescribeResponse:
-        outbox.note(self._store.vault, "Describe")
+        record_egress(self._store.vault, "Describe")
         with closing(self._link), self._link.calling(FederationServiceStub) as aggregator:
             return aggregator.Describe(DescribeRequest(), timeout=_SECONDS)
 
@@ -91,11 +91,11 @@ class _Doctor:
         return f"valid until {expiry}"
 
     def reachability(self) -> str:
-        route.connect(self._link.address, self._settings.proxy).close()
+        connect(self._link.address, self._settings.proxy).close()
         return f"{self._link.address} answers{' through the proxy' if self._settings.proxy else ''}"
 
     def tls(self) -> str:
-        route.shake_hands(self._link.address, self._settings.proxy, self._settings.membership)
+        check_tls(self._link.address, self._settings.proxy, self._settings.membership)
         return "the aggregator's certificate is from the pinned authority"
 
     def membership(self) -> str:
@@ -117,7 +117,7 @@ class _Doctor:
             )
         if self._settings.scan_only or not self._description.plan_json:
             return "there is no run for the site to train in"
-        plan, consent = parse_plan(self._description.plan_json), Consent(self._settings.limits)
+        plan, consent = parse_plan(self._description.plan_json), TaskLimits(self._settings.limits)
         consent.check_plan(plan)
         labels = self._store.samples(plan.fields).labels
         unmapped = plan.classes.targets(labels) == UNMAPPED_TARGET
@@ -130,8 +130,8 @@ class _Doctor:
         settings = self._settings
         credentials = self_issued(Authority.read(settings.keys), Role.SCANNER, settings.home / "doctor")
         name = server_name(Role.EXTRACTOR, settings.extractor_name)
-        with closing(Link(settings.extractor, credentials, name)) as link:
-            list(RemoteExtractor(link).extract([b""]))
+        with closing(Channel(settings.extractor, credentials, name)) as link:
+            list(ExtractorClient(link).extract([b""]))
         return f"{settings.extractor} answers"
 
     def data(self) -> str:

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedra.rpc.settings import Address, ServiceSettings
+from fedra.runtime.settings import Address, ServiceSettings
 
 STORE_KEY_FILE = "store.key"
 INVITATION_FILE = "invitation.txt"
 
 
-class Limits(BaseModel):
+class TrainingLimits(BaseModel):
     """What the site will do, whatever the aggregator asks."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -52,7 +52,7 @@ class SiteSettings(ServiceSettings):
 
     scan_only: bool = False
     withhold_families: bool = False
-    limits: Limits = Limits()
+    limits: TrainingLimits = TrainingLimits()
     pin_version: int | None = Field(default=None, ge=1)
     max_false_alarms: float = Field(default=0.05, ge=0, le=1)
     """A release that flags more of the site's own clean samples is declined."""

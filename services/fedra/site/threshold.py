@@ -8,16 +8,15 @@ from typing import Self
 
 import numpy as np
 
+from fedra.data.labels import BENIGN
+from fedra.data.records import Record
+from fedra.data.samples import Samples, Values, row_hashes
+from fedra.data.schema import PE_FIELDS
 from fedra.errors import DataError
-from fedra.features.fields import PE_FIELDS
-from fedra.features.labels import BENIGN
-from fedra.features.samples import Samples, Values, row_hashes
 from fedra.learning.local import HELD_OUT_ONE_IN
 from fedra.learning.model import Model
-from fedra.site.records import Record
-from fedra.site.rows import unpacked
-from fedra.site.store import SampleStore
-from fedra.site.vault import Vault
+from fedra.site.store.encrypted import EncryptedStore
+from fedra.site.store.samples import SampleStore, unpacked
 
 MAX_FILES = 10_000
 """Each new release scores them all before its first verdict."""
@@ -61,7 +60,7 @@ class Calibration:
         return replace(model, threshold=max(needed, model.plan.lowest_threshold))
 
 
-def save(vault: Vault, calibration: Calibration | None) -> None:
+def save(vault: EncryptedStore, calibration: Calibration | None) -> None:
     with vault.transaction():
         if calibration is None:
             vault.delete("state", "calibration")
@@ -71,12 +70,12 @@ def save(vault: Vault, calibration: Calibration | None) -> None:
         vault.put("state", "calibration revision", secrets.token_bytes(16))
 
 
-def load(vault: Vault) -> Calibration | None:
+def load(vault: EncryptedStore) -> Calibration | None:
     rate, _, values = (vault.get("state", "calibration") or b"").partition(b"\0")
     return Calibration(json.loads(rate), unpacked(values, PE_FIELDS)) if rate else None
 
 
-def revision(vault: Vault) -> bytes | None:
+def revision(vault: EncryptedStore) -> bytes | None:
     return vault.get("state", "calibration revision")
 
 

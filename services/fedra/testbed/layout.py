@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedra.data.labels import BENIGN, Classes
+from fedra.data.samples import Samples
 from fedra.errors import DataError, SettingsError
-from fedra.features.labels import BENIGN, Classes
-from fedra.features.samples import Samples
 
 TEST_SHARE = 0.2
 REFERENCE_SHARE = 0.05
@@ -24,7 +24,9 @@ class Layout:
     test: Samples
 
 
-def lay_out(samples: Samples, sites: int, partition: str, seed: int, test: Samples | None = None) -> Layout:
+def split_dataset(
+    samples: Samples, sites: int, partition: str, seed: int, test: Samples | None = None
+) -> Layout:
     """Split off the reference set and, unless given, the test rows, by group; then deal out the rest."""
     random = np.random.default_rng(seed)
     classes = Classes.of(samples.labels.tolist())
@@ -37,7 +39,7 @@ def lay_out(samples: Samples, sites: int, partition: str, seed: int, test: Sampl
                 f"{len(samples)} distinct samples leave none for the test: give more, or more that are not "
                 "near-duplicates"
             )
-    parts = deal(rest, sites, partition, random)
+    parts = partition_samples(rest, sites, partition, random)
     return Layout(classes, reference, {site_name(index): part for index, part in enumerate(parts)}, test)
 
 
@@ -80,7 +82,9 @@ def _fill(wanted: float, groups: NDArray[np.intp], sizes: NDArray[np.intp]) -> l
     return taken
 
 
-def deal(samples: Samples, sites: int, partition: str, random: np.random.Generator) -> list[Samples]:
+def partition_samples(
+    samples: Samples, sites: int, partition: str, random: np.random.Generator
+) -> list[Samples]:
     if len(samples) < sites:
         raise DataError(f"{len(samples)} training samples are too few for {sites} sites")
     owners = np.zeros(len(samples), dtype=np.int64)

@@ -1,39 +1,69 @@
 """The folders of a whole federation: keys, settings and data for each party."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from fedra.data.labels import Classes
+from fedra.data.samples import Samples
 from fedra.defense import reference
 from fedra.errors import DataError
-from fedra.features.labels import Classes
+from fedra.extractor.files import load_samples
 from fedra.files import write_atomically
-from fedra.learning.local import LocalData
+from fedra.learning.local import LocalData, Worker
 from fedra.learning.plan import Plan
 from fedra.learning.recipes import make_plan
 from fedra.learning.rounds import seed_for
-from fedra.rpc.settings import write_settings
-from fedra.site import joining
+from fedra.learning.training import train_locally
+from fedra.runtime.settings import write_settings
+from fedra.site.membership import prepare
 from fedra.site.settings import INVITATION_FILE, STORE_KEY_FILE, SiteSettings
-from fedra.site.store import SampleStore
-from fedra.site.vault import Vault
-from fedra.testbed import data, synthetic
-from fedra.testbed.layout import Layout, lay_out, site_name
-from fedra.testbed.poison import arm
+from fedra.site.store.encrypted import EncryptedStore
+from fedra.site.store.samples import SampleStore
+from fedra.testbed import synthetic
+from fedra.testbed.attacks import make_worker
+from fedra.testbed.layout import Layout, site_name, split_dataset
 from fedra.trust.authority import Authority
-from fedra.trust.founding import found
+from fedra.trust.bootstrap import create_federation_keys
 from fedra.trust.invitation import Invitation
 from fedra.trust.keys import KeyPair
 from fedra.trust.signing import SIGNER_KEY_FILE
+
+_POISON_FOLDER = "poison"
+_ATTACK_CONFIG = "orders.json"
+
+
+def configure_attack(
+    home: Path, attack: str, defense: str, attackers: int, peers: Sequence[Samples], trusted: Samples
+) -> None:
+    """The strongest attacks know the honest sites' samples and the reference set, so a poisoner gets both."""
+    folder = home / _POISON_FOLDER
+    reference.save(folder / "reference", trusted)
+    for number, samples in enumerate(filter(len, peers)):
+        reference.save(folder / f"peer-{number:04}", samples)
+    orders = {"attack": attack, "defense": defense, "attackers": attackers}
+    write_atomically(folder / _ATTACK_CONFIG, json.dumps(orders).encode())
+
+
+def worker_for(home: Path) -> Worker:
+    """The attack that the site was armed with, or else honest work."""
+    folder = home / _POISON_FOLDER
+    if not folder.exists():
+        return train_locally
+    paths = [folder / "reference", *sorted(folder.glob("peer-*"))]
+    trusted, *peers = (reference.load(path, allow_synthetic=True) for path in paths)
+    return make_worker(**json.loads((folder / _ATTACK_CONFIG).read_text()), peers=peers, reference=trusted)
+
 
 _SITE_FILES = {"per_family": 12, "benign": 100}
 _INVITATION_LIFE = timedelta(days=30)
 
 
-class Testbed(BaseModel):
+class Trial(BaseModel):
     """What a testbed is asked to be."""
 
     data: tuple[str, ...] = ()
@@ -65,12 +95,12 @@ class Testbed(BaseModel):
             test = synthetic.samples(self.site_seed("test"), per_family=40, benign=300)
             return Layout(Classes.of(trusted.labels.tolist()), trusted, sites, test)
         if self.data:
-            samples = data.load(self.data, self.label_column, self.ignore_columns, say)
+            samples = load_samples(self.data, self.label_column, self.ignore_columns, say)
         else:
             samples = synthetic.samples(
                 self.seed, **{kind: 2 * self.sites * n for kind, n in _SITE_FILES.items()}
             )
-        return lay_out(samples, self.sites, self.partition, self.seed)
+        return split_dataset(samples, self.sites, self.partition, self.seed)
 
     def plan(self, layout: Layout) -> Plan:
         return make_plan(self.recipe, layout.reference.fields, layout.classes, layout.reference)
@@ -83,13 +113,13 @@ def extractor_of(site: str) -> str:
     return site.replace("site", "extractor")
 
 
-def provision(folder: Path, testbed: Testbed, layout: Layout, address: str) -> None:
+def provision(folder: Path, testbed: Trial, layout: Layout, address: str) -> None:
     """Fill one subfolder per party. `address` is where the sites reach the aggregator."""
     plan = testbed.plan(layout)
     trainers = sum(len(LocalData.of(plan, rows).training) > 0 for rows in layout.sites.values())
     if not trainers:
         raise DataError("no site would have a sample to train on: give more data or fewer sites")
-    found(folder, "testbed")
+    create_federation_keys(folder, "testbed")
     run = {"rounds": testbed.rounds, "quorum": trainers, "seed": testbed.seed, "recipe": testbed.recipe}
     run |= {"classes": layout.classes.model_dump()}
     write_settings(folder / "aggregator", {"address": address, "auto_release": True, "first_run": run})
@@ -100,22 +130,20 @@ def provision(folder: Path, testbed: Testbed, layout: Layout, address: str) -> N
     for name in testbed.names:
         home = folder / name
         invitation = Invitation.create(authority, signer, address, name, _INVITATION_LIFE)
-        joining.prepare(
-            SiteSettings.model_construct(home=home, keys=home), invitation, folder / extractor_of(name)
-        )
+        prepare(SiteSettings.model_construct(home=home, keys=home), invitation, folder / extractor_of(name))
         write_atomically(home / INVITATION_FILE, invitation.encode().encode(), secret=True)
         limits = {"min_samples": 1, "max_tasks_per_day": 10**6}
         write_settings(home, {"limits": limits, "data": ["data"] if testbed.has_files else []})
-        furnish(home, name, testbed, layout)
+        write_site_data(home, name, testbed, layout)
 
 
-def furnish(home: Path, site: str, testbed: Testbed, layout: Layout) -> None:
+def write_site_data(home: Path, site: str, testbed: Trial, layout: Layout) -> None:
     """Give a site its samples and, if it attacks, its orders. Users' files are never copied, only fields."""
     if testbed.has_files:
         synthetic.write_folder(home / "data", testbed.site_seed(site), **_SITE_FILES)
     elif len(samples := layout.sites[site]):
-        with closing(Vault(home, home / STORE_KEY_FILE)) as vault:
+        with closing(EncryptedStore(home, home / STORE_KEY_FILE)) as vault:
             SampleStore(vault).put_table("testbed", samples)
     if site in testbed.names[: testbed.attackers]:
         peers = [layout.sites[name] for name in testbed.names[testbed.attackers :]]
-        arm(home, testbed.attack, testbed.defense, testbed.attackers, peers, layout.reference)
+        configure_attack(home, testbed.attack, testbed.defense, testbed.attackers, peers, layout.reference)

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fedra.features.samples import Samples
+from fedra.data.samples import Samples
 from fedra.learning.local import LocalData
 from fedra.learning.metrics import confusion, headline
 from fedra.learning.model import Model
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import RoundRecord
 from fedra.testbed.layout import Layout
-from fedra.testbed.plugins import load_attack
-from fedra.testbed.simulation import Scenario, simulate
+from fedra.testbed.simulation import Scenario, load_attack, simulate
 
 _HEADLINE = ("accuracy", "macro_f1", "rdr", "bdr")
 

@@ -1,31 +1,77 @@
 """A federation in one process: the services' round, defence and training code without the network."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 
-from fedra.defense.rule import Inspection
-from fedra.errors import DataError
-from fedra.learning.local import Assignment, Contribution, LocalData, work
+from fedra.defense.fedavg import average
+from fedra.defense.rule import Defense, Inspection, NoWarmUp, defense_named
+from fedra.errors import DataError, SettingsError
+from fedra.learning.local import Assignment, Contribution, LocalData
 from fedra.learning.model import Model
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import (
     Checkpoint,
+    Decision,
     RoundRecord,
     Update,
     Verdict,
-    advance,
-    believed,
-    conclude,
+    accepted_reports,
+    apply_decision,
+    finalise_model,
     seed_for,
 )
-from fedra.testbed.attacks import NO_ATTACK
-from fedra.testbed.attacks.attack import View
-from fedra.testbed.attacks.poisoner import contributions, rehearse
+from fedra.learning.training import train_locally
+from fedra.testbed.attacks import NO_ATTACK, attack_named
+from fedra.testbed.attacks.attack import Attack, View
+from fedra.testbed.attacks.poisoner import contributions, dry_run_round
 from fedra.testbed.layout import Layout
-from fedra.testbed.plugins import load_attack, load_defense
+
+ORACLE = "oracle"
+
+
+@dataclass(frozen=True)
+class Oracle(NoWarmUp):
+    """The yardstick: it is told who attacks, and averages the others."""
+
+    attackers: Collection[str]
+
+    def inspect(self, inspection: Inspection) -> Decision:
+        honest = np.array([update.site not in self.attackers for update in inspection.updates])
+        return Decision(average(inspection.updates, honest, {}, "the oracle knows that it attacks"))
+
+
+def load_defense(name: str, attackers: Collection[str]) -> Defense:
+    if name == ORACLE:
+        return Oracle(attackers)
+    defense: Defense = _plug_in(name, ("warm_up", "inspect")) if ":" in name else defense_named(name)
+    return defense
+
+
+def load_attack(name: str) -> Attack | None:
+    if name == NO_ATTACK:
+        return None
+    attack: Attack = _plug_in(name, ("poison", "claim", "targeted")) if ":" in name else attack_named(name)
+    return attack
+
+
+def _plug_in(name: str, methods: tuple[str, ...]) -> Any:
+    """An instance of the class. Its module is looked for on Python's path, then in the current folder."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        instance = resolve_name(name)()
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise SettingsError(f"cannot load the plug-in {name}: {error}") from error
+    if missing := [method for method in methods if not hasattr(instance, method)]:
+        raise SettingsError(f"the plug-in {name} lacks {', '.join(missing)}: see docs/research.md")
+    return instance
 
 
 @dataclass(frozen=True)
@@ -71,7 +117,7 @@ def _conclude(
     plan: Plan, start: Checkpoint, sent: Mapping[str, Contribution], verdicts: list[Verdict]
 ) -> Model:
     reports = {site: part.report for site, part in sent.items()}
-    return conclude(plan, start.weights, believed(reports, verdicts))
+    return finalise_model(plan, start.weights, accepted_reports(reports, verdicts))
 
 
 class _Federation:
@@ -96,7 +142,7 @@ class _Federation:
         seed, model = self._scenario.seed, Model(self._plan, start.weights)
         task = Assignment(model, number, seed_for(seed, number), number <= self._scenario.rounds)
         sent = {
-            site: work(replace(task, seed=seed_for(seed, number, site)), rows)
+            site: train_locally(replace(task, seed=seed_for(seed, number, site)), rows)
             for site, rows in self._honest.items()
         }
         if self._attack and self._attackers:
@@ -105,7 +151,7 @@ class _Federation:
             view = View(
                 model, number, task.seed, [rows.training for rows in self._attackers.values()], len(counts),
                 [rows.training for rows in self._honest.values()], lambda: honest,
-                partial(rehearse, self._defense, self._inspection(start, number, honest), start, counts),
+                partial(dry_run_round, self._defense, self._inspection(start, number, honest), start, counts),
             )  # fmt: skip
             poisoned = contributions(self._attack, view, task, list(self._attackers.values()))
             sent |= zip(self._attackers, poisoned, strict=True)
@@ -124,7 +170,7 @@ class _Federation:
         if not admitted:
             return start, refused
         decision = self._defense.inspect(self._inspection(start, number, admitted))
-        following = advance(start, admitted, decision)
+        following = apply_decision(start, admitted, decision)
         return following, sorted([*decision.verdicts, *refused], key=lambda verdict: verdict.site)
 
     def _inspection(self, start: Checkpoint, number: int, updates: list[Update]) -> Inspection:

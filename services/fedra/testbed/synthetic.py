@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from fedra.data.labels import BENIGN, SYNTHETIC_PREFIX
+from fedra.data.samples import Samples, matrix
+from fedra.data.schema import PE_FIELDS
 from fedra.extractor.parser import parse_bytes
-from fedra.features.fields import PE_FIELDS
-from fedra.features.labels import BENIGN, SYNTHETIC_PREFIX
-from fedra.features.samples import Samples, matrix
 from fedra.testbed.synthetic_pe import AMD64, ARM64, I386, Blueprint, build
 
 FAMILIES = tuple(

@@ -31,7 +31,7 @@ spec:
         - name: data
           {{- include "fedra.container" $party | nindent 10 }}
           {{- if $trial }}
-          command: [python, -m, fedra.testbed.containers.cluster, furnish, /var/lib/fedra, {{ $party.name }}]
+          command: [python, -m, fedra.testbed.containers.kubernetes, furnish, /var/lib/fedra, {{ $party.name }}]
           env: {{- include "fedra.trialChoices" $ | trim | nindent 12 }}
           {{- else }}
           command: [mkdir, -p, /var/lib/fedra/data]
@@ -42,7 +42,7 @@ spec:
       containers:
         - {{ include "fedra.service" $party | indent 10 | trim }}
           {{- if $trial }}
-          command: [python, -m, fedra.testbed.party, site, /var/lib/fedra]
+          command: [python, -m, fedra.testbed.entrypoint, site, /var/lib/fedra]
           {{- else }}
           command: [fedra, serve, site]
           {{- end }}

@@ -57,7 +57,7 @@ spec:
       containers:
         - name: setup
           {{- include "fedra.container" $setup | nindent 10 }}
-          command: [python, -m, fedra.testbed.containers.cluster]
+          command: [python, -m, fedra.testbed.containers.kubernetes]
           args: [secrets, {{ quote .Release.Name }}, {{ include "fedra.address" . | quote }}]
           env: {{- include "fedra.trialChoices" . | trim | nindent 12 }}
           resources: {{ toJson .Values.defense.resources }}
@@ -85,7 +85,7 @@ spec:
       containers:
         - name: operator
           {{- include "fedra.container" $operator | nindent 10 }}
-          command: [python, -m, fedra.testbed.containers.narrator]
+          command: [python, -m, fedra.testbed.containers.run_summary]
           args:
             - /var/lib/fedra
             - kubectl exec -i -n {{ .Release.Namespace }} deploy/{{ include "fedra.name" $operator }} --

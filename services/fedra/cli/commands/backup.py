@@ -25,8 +25,8 @@ def backup(file: File, home: homes.OperatorHome = homes.HERE, json: options.Json
 @app.command(rich_help_panel="Operator")
 def restore(file: File, home: homes.AggregatorHome, json: options.Json = False) -> None:
     """Check a backup and make it the stopped aggregator's database. The old one is kept beside it."""
-    from fedra.aggregator import backup
+    from fedra.aggregator.database import restore
 
-    kept = backup.restore(file, home)
+    kept = restore(file, home)
     sentence = f"Restored {file}. Revoke again whoever was revoked since."
     homes.done(json, sentence + (f" The old database is in {kept}." if kept else ""), kept=kept and str(kept))

@@ -33,14 +33,13 @@ def demo(
     json: options.Json = False,
 ) -> None:
     """Run a real federation of local processes over mutual TLS. Run again after a crash, it resumes."""
-    from fedra.database import sole_user
-    from fedra.files import write_atomically
+    from fedra.files import lock_directory, write_atomically
     from fedra.learning import model_file
     from fedra.reporting.page import render
     from fedra.reporting.results import Results
     from fedra.testbed import results
-    from fedra.testbed.choices import choose
     from fedra.testbed.demo import prepare, run
+    from fedra.testbed.trial import choose
 
     testbed = choose(
         tuple(data or ()), sites=sites, rounds=rounds, attack=attack, attackers=attackers, defense=defense,
@@ -52,7 +51,7 @@ def demo(
     federation.say_setup(plan, layout)
     say(f"Poisoning by {testbed.attack}: {', '.join(poisoners)}" if poisoners else "Nobody poisons.")
 
-    with sole_user(folder):
+    with lock_directory(folder):
         parties, resumed = prepare(folder, testbed, layout)
         say(f"{'Resuming' if resumed else 'Starting'} the services. Their keys and logs are in {parties}")
         ending = run(parties, testbed, lambda record: federation.say_round(record, testbed.rounds))

@@ -24,23 +24,24 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Measure a model on labelled data that it was not trained on."""
-    from fedra.features.cleaning import distinct, refuse_unlabelled
-    from fedra.features.samples import Samples
-    from fedra.features.tables import read_samples
-    from fedra.learning import evaluation, model_file
-    from fedra.testbed.data import load
+    from fedra.data.cleaning import distinct, refuse_unlabelled
+    from fedra.data.samples import Samples
+    from fedra.data.tables import read_samples
+    from fedra.extractor.files import load_samples
+    from fedra.learning import model_file
+    from fedra.learning.metrics import evaluate
 
     detector = model_file.read(model).model
     fields = detector.plan.fields
     parts = [
         read_samples(Path(source), label_column, ignore_column or (), fields)
         if Path(source).is_file()
-        else load([source], say=say).select(fields)
+        else load_samples([source], say=say).select(fields)
         for source in data
     ]
     samples = Samples.join(parts)
     refuse_unlabelled(detector.plan.classes.spell(samples.labels))
-    found = evaluation.evaluate(detector, distinct(samples, say))
+    found = evaluate(detector, distinct(samples, say))
     if detector.plan.classes.synthetic:
         say("This model was trained on synthetic files: the figures say nothing about real ransomware.")
     if json:

@@ -12,9 +12,9 @@ import typer
 
 from fedra.cli.output import say
 from fedra.cli.streaming import result_lines
-from fedra.features.fields import PE_FIELDS
-from fedra.scanning.display import as_cell
-from fedra.scanning.items import Parsed
+from fedra.data.extraction import Parsed
+from fedra.data.schema import PE_FIELDS
+from fedra.scanning.verdicts import as_cell
 
 app = typer.Typer()
 
@@ -36,15 +36,14 @@ def extract(
     ] = None,
 ) -> None:
     """Print one record of raw fields per PE file. Exit 2 if any file could not be analysed."""
+    from fedra.extractor.files import parse_candidates, unpack_paths
     from fedra.extractor.pool import Pool
-    from fedra.scanning.parsing import parse
-    from fedra.scanning.walking import walk
 
     counts: Counter[str] = Counter()
     with Pool() as pool, result_lines("read") as emit:
         if output is Format.CSV:
             print(_csv_line(["path", "sha256", *PE_FIELDS]), flush=True)
-        for item in parse(walk(paths, passwords or ()), pool.extract):
+        for item in parse_candidates(unpack_paths(paths, passwords or ()), pool.extract):
             if isinstance(item, Parsed):
                 counts["extracted"] += 1
                 emit(_record(item, output))

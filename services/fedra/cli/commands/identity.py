@@ -9,7 +9,7 @@ from fedra.cli import homes, options
 from fedra.errors import TrustError
 
 if TYPE_CHECKING:
-    from fedra.rpc.settings import Settings
+    from fedra.runtime.settings import Settings
     from fedra.trust.authority import Authority
     from fedra.trust.identity import Identity
 
@@ -39,7 +39,7 @@ def issue(
     from datetime import timedelta
 
     from fedra.trust.credentials import IDENTITY_FILE, Credentials, write_identity
-    from fedra.trust.revocation import Revocations
+    from fedra.trust.issuing import Revocations
 
     settings, authority = _issuer(home)
     identity = _identity(authority, role, name)
@@ -58,7 +58,7 @@ def revoke(
     role: RoleName, name: str, home: homes.IssuerHome = homes.HERE, json: options.Json = False
 ) -> None:
     """Withdraw an identity for good, from its next call on."""
-    from fedra.trust.revocation import Revocations
+    from fedra.trust.issuing import Revocations
 
     settings, authority = _issuer(home)
     identity = _identity(authority, role, name)
@@ -74,15 +74,15 @@ def replace_issuer(
     json: options.Json = False,
 ) -> None:
     """Replace the aggregator's issuing CA before it expires."""
-    from fedra.trust import founding
+    from fedra.trust.bootstrap import replace_issuer
 
     settings, _ = _issuer(home)
-    founding.replace_issuer(root, settings.keys)
+    replace_issuer(root, settings.keys)
     homes.done(json, "Replaced the issuing CA. Restart the aggregator to use it.", keys=str(settings.keys))
 
 
 def _issuer(home: Path) -> tuple["Settings", "Authority"]:
-    from fedra.rpc.settings import AnySettings
+    from fedra.runtime.settings import AnySettings
     from fedra.trust.authority import Authority
 
     settings = AnySettings.load(home)
@@ -103,7 +103,7 @@ def _audit(home: Path, event: str, identity: "Identity") -> None:
     from contextlib import closing
 
     from fedra.aggregator import audit
-    from fedra.aggregator.schema import DATABASE_FILE, open_database
+    from fedra.aggregator.database import DATABASE_FILE, open_database
 
     if not identity.scope:
         with closing(open_database(home / DATABASE_FILE)) as database:

@@ -10,7 +10,7 @@ from fedra.cli.output import print_json, print_table, say
 from fedra.cli.streaming import result_lines
 
 if TYPE_CHECKING:
-    from fedra.site.tally import Tally
+    from fedra.site.importing.importer import ImportSummary
 
 app = typer.Typer()
 
@@ -36,17 +36,17 @@ def import_samples(
     json: options.Json = False,
 ) -> None:
     """Add labelled samples to the site's store. Exit 2 if some could not be used."""
+    from fedra.data.reader import find_sources
+    from fedra.data.records import read_labels
     from fedra.extractor.pool import Pool
-    from fedra.site.inputs import find
-    from fedra.site.intake import Intake
-    from fedra.site.records import read_labels
+    from fedra.site.importing.importer import Importer
 
     with site_files.site(home, passwords) as (settings, store), Pool() as pool, result_lines("read") as emit:
         settings.label_column = label_column or settings.label_column
         settings.ignore_columns += ignore_column or []
-        intake = Intake(settings, store, pool.extract, read_labels(labels) if labels else None)
+        intake = Importer(settings, store, pool.extract, read_labels(labels) if labels else None)
         tally = intake.tally
-        inputs = (one for given in data for one in find(given, Path(), labels is None, tally.fail))
+        inputs = (one for given in data for one in find_sources(given, Path(), labels is None, tally.fail))
         for group in intake.take(inputs):
             for _ in group:
                 emit(None)
@@ -56,7 +56,7 @@ def import_samples(
     raise typer.Exit(0 if tally.complete else 2)
 
 
-def _print(tally: "Tally") -> None:
+def _print(tally: "ImportSummary") -> None:
     if labels := sorted(tally.new + tally.moved + tally.known):
         rows = ([name, *(f"{n[name]:,}" for n in (tally.new, tally.moved, tally.known))] for name in labels)
         print_table(["Label", "New", "Relabelled", "Already there"], rows)

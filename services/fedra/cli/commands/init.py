@@ -19,8 +19,8 @@ def init(
     json: options.Json = False,
 ) -> None:
     """Set up an operator: folders for the root key, the aggregator, the defense service and yourself."""
-    from fedra.rpc.settings import split_address, write_settings
-    from fedra.trust.founding import found
+    from fedra.runtime.settings import split_address, write_settings
+    from fedra.trust.bootstrap import create_federation_keys
 
     try:
         host, port = split_address(address)
@@ -28,7 +28,7 @@ def init(
         raise SettingsError(f"--address {error}") from error
     if not port or host in ("0.0.0.0", "[::]"):
         raise SettingsError("--address must be one that sites can dial")
-    found(folder, name)
+    create_federation_keys(folder, name)
     local = f"127.0.0.1:{port}"
     write_settings(folder / "aggregator", {"address": address, "listen": f"0.0.0.0:{port}"})
     write_settings(folder / "defense", {"issuer": local})

@@ -29,16 +29,16 @@ def join(
     from contextlib import closing
 
     from fedra.files import write_atomically
-    from fedra.rpc.settings import SETTINGS_FILE, amend_settings, write_settings
-    from fedra.site import joining
+    from fedra.runtime.settings import SETTINGS_FILE, amend_settings, write_settings
+    from fedra.site.membership import enrol, prepare
     from fedra.site.settings import INVITATION_FILE, SiteSettings
-    from fedra.site.vault import Vault
+    from fedra.site.store.encrypted import EncryptedStore
     from fedra.trust.invitation import Invitation
 
     invitation = Invitation.read(invitation_file)
     chosen = {name: value for name, value in {"proxy": proxy, "scan_only": scan_only}.items() if value}
     settings = SiteSettings.load(home, **chosen)
-    joining.prepare(settings, invitation, home / "extractor")
+    prepare(settings, invitation, home / "extractor")
     if not (home / "extractor" / SETTINGS_FILE).exists():
         write_settings(home / "extractor", {"issuer": settings.listen})
     (home / "data" / "benign").mkdir(parents=True, exist_ok=True)
@@ -46,8 +46,8 @@ def join(
     if later:
         write_atomically(settings.keys / INVITATION_FILE, invitation.encode().encode(), secret=True)
     else:
-        with closing(Vault(settings.home, settings.store_key_path)) as vault:
-            fresh = joining.enrol(settings, invitation, vault)
+        with closing(EncryptedStore(settings.home, settings.store_key_path)) as vault:
+            fresh = enrol(settings, invitation, vault)
         outcome = "has joined" if fresh else "has already used this invitation to join"
     amend_settings(home, chosen)
     advice = f"Put labelled files in {home / 'data'}, one subfolder per label."

@@ -43,7 +43,7 @@ def list_models(home: homes.OperatorHome = homes.HERE, json: options.Json = Fals
 @group.command()
 def approve(version: Version, home: homes.OperatorHome = homes.HERE, json: options.Json = False) -> None:
     """Sign and release a model that passed the gate."""
-    from fedra.rpc.link import CALL_SECONDS
+    from fedra.rpc.channel import CALL_SECONDS
     from fedra.v1.operator_pb2 import ApproveModelRequest
 
     with homes.operator(home).calling() as aggregator:
@@ -54,7 +54,7 @@ def approve(version: Version, home: homes.OperatorHome = homes.HERE, json: optio
 @group.command()
 def rollback(version: Version, home: homes.OperatorHome = homes.HERE, json: options.Json = False) -> None:
     """Have the sites go back to an earlier release."""
-    from fedra.rpc.link import CALL_SECONDS
+    from fedra.rpc.channel import CALL_SECONDS
     from fedra.v1.operator_pb2 import RollBackRequest
 
     with homes.operator(home).calling() as aggregator:

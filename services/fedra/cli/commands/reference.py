@@ -10,7 +10,7 @@ from fedra.cli import options
 from fedra.cli.output import print_json, print_table, say
 
 if TYPE_CHECKING:
-    from fedra.features.samples import Samples
+    from fedra.data.samples import Samples
 
 app = typer.Typer()
 commands = typer.Typer(no_args_is_help=True)
@@ -27,9 +27,9 @@ def build(
 ) -> None:
     """Make a reference set from samples whose labels you trust."""
     from fedra.defense import reference
-    from fedra.testbed.data import load
+    from fedra.extractor.files import load_samples
 
-    samples = reference.distinct(load(data, label_column, ignore_column or (), say))
+    samples = reference.distinct(load_samples(data, label_column, ignore_column or (), say))
     reference.check(samples)
     reference.save(out, samples)
     say(f"Wrote {out}")
@@ -45,8 +45,8 @@ def check(file: Annotated[Path, typer.Argument(help="A reference set.")], json: 
 
 
 def _describe(samples: "Samples", json: bool) -> None:
+    from fedra.data.labels import BENIGN
     from fedra.defense.gate import Floors
-    from fedra.features.labels import BENIGN
 
     counts = dict(sorted(Counter(samples.labels.tolist()).items()))
     enough = Floors().family_samples

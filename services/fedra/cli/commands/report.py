@@ -11,8 +11,8 @@ from fedra.cli.output import say
 from fedra.errors import SettingsError
 
 if TYPE_CHECKING:
-    from fedra.features.samples import Samples
-    from fedra.rpc.operating import Operator
+    from fedra.data.samples import Samples
+    from fedra.rpc.operator_client import OperatorClient
 
 app = typer.Typer()
 
@@ -44,10 +44,10 @@ def report(
     from fedra.reporting.results import Results
 
     if source is None:
-        from fedra.testbed.data import load
+        from fedra.extractor.files import load_samples
 
         operator = homes.operator(home)
-        samples = load(test, label_column, ignore_column or (), say) if test else None
+        samples = load_samples(test, label_column, ignore_column or (), say) if test else None
         results = Results.model_validate(_real_run(operator, run, samples))
     elif run or test:
         raise SettingsError("--run and --test are for a real run: leave RESULTS out")
@@ -59,7 +59,7 @@ def report(
     homes.done(json, f"Wrote {out}", report=str(out))
 
 
-def _real_run(operator: "Operator", run_id: int, test: "Samples | None") -> dict[str, Any]:
+def _real_run(operator: "OperatorClient", run_id: int, test: "Samples | None") -> dict[str, Any]:
     from dataclasses import replace
 
     from fedra.learning import model_file

@@ -36,11 +36,11 @@ def reproduce_dra(
     json: options.Json = False,
 ) -> None:
     """Run the DRA paper's experiment: 2, 3 and 4 sites against each site alone and against pooled data."""
-    from fedra.testbed.data import load
+    from fedra.extractor.files import load_samples
     from fedra.testbed.papers.dra import reproduce
     from fedra.testbed.results import digest
 
-    samples = load(data, label_column, ignore_column or (), say)
+    samples = load_samples(data, label_column, ignore_column or (), say)
     results = reproduce(samples, trials, rounds, split == Split.GROUPED, seed, say)
     if json:
         settings = {"rows": len(samples), "trials": trials, "rounds": rounds, "split": split, "seed": seed}

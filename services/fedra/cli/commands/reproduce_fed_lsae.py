@@ -26,8 +26,7 @@ def reproduce_fed_lsae(
     json: options.Json = False,
 ) -> None:
     """Run the Fed-LSAE paper's experiments: its CNN and LeNet, with 4 attackers among 10 sites."""
-    from fedra.testbed.papers.fed_lsae import reproduce
-    from fedra.testbed.papers.traffic import read_traffic
+    from fedra.testbed.papers.fed_lsae import read_traffic, reproduce
     from fedra.testbed.results import digest
 
     samples, experiments = read_traffic(table, rows, seed, say), []

@@ -52,8 +52,8 @@ def start(
     json: options.Json = False,
 ) -> None:
     """Start a run. It goes on in the aggregator, also across restarts."""
-    from fedra.features.class_list import read_classes
-    from fedra.rpc.link import TRANSFER_SECONDS
+    from fedra.data.labels import read_classes
+    from fedra.rpc.channel import TRANSFER_SECONDS
     from fedra.v1.operator_pb2 import StartRunRequest
 
     chosen = {
@@ -87,7 +87,7 @@ def watch(run: RunId = 0, home: homes.OperatorHome = homes.HERE, json: options.J
 @group.command()
 def stop(home: homes.OperatorHome = homes.HERE, json: options.Json = False) -> None:
     """End the running run for good. It makes no model."""
-    from fedra.rpc.link import CALL_SECONDS
+    from fedra.rpc.channel import CALL_SECONDS
     from fedra.v1.operator_pb2 import StopRunRequest
 
     with homes.operator(home).calling() as aggregator:

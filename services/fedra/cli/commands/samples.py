@@ -13,9 +13,9 @@ from fedra.cli.streaming import result_lines
 from fedra.errors import DataError
 
 if TYPE_CHECKING:
-    from fedra.site.records import Record
+    from fedra.data.records import Record
     from fedra.site.settings import SiteSettings
-    from fedra.site.store import SampleStore
+    from fedra.site.store.samples import SampleStore
 
 app, group = typer.Typer(), typer.Typer(no_args_is_help=True)
 app.add_typer(
@@ -35,7 +35,7 @@ def list_samples(
     json: options.Json = False,
 ) -> None:
     """Count the samples by label, or list those of one label."""
-    from fedra.features.labels import normalise
+    from fedra.data.labels import normalise
 
     with site_files.site(home) as (_, store):
         if label is None and not conflicts:
@@ -56,7 +56,7 @@ def label_samples(
     json: options.Json = False,
 ) -> None:
     """Give files a label that overrules all others. It holds in the site's scans at once."""
-    from fedra.site.inputs import checked_label
+    from fedra.data.labels import checked_label
 
     label = checked_label(label)
     with site_files.site(home, passwords) as (settings, store):
@@ -129,7 +129,7 @@ def _list_files(store: "SampleStore", label: str | None, conflicts: bool, json: 
 
 def _known_labels(settings: "SiteSettings", store: "SampleStore") -> set[str]:
     """A misspelt `benign` must not become a family of ransomware."""
-    from fedra.features.labels import BENIGN, UNKNOWN
+    from fedra.data.labels import BENIGN, UNKNOWN
 
     known = {BENIGN, UNKNOWN, *store.counts()}
     if model := site_files.installed_model(settings):
@@ -139,7 +139,7 @@ def _known_labels(settings: "SiteSettings", store: "SampleStore") -> set[str]:
 
 def _records(files: list[str], settings: "SiteSettings") -> list["Record"]:
     """Every argument must name a PE file, or nothing is changed."""
-    from fedra.site.records import Record, is_sha256
+    from fedra.data.records import Record, is_sha256
 
     hashes = {name for name in files if is_sha256(name) and not Path(name).exists()}
     records = [Record(sha256.lower(), "", b"") for sha256 in sorted(hashes)]
@@ -167,7 +167,7 @@ def _held(files: list[str], settings: "SiteSettings", store: "SampleStore") -> l
 
 def _tables(paths: list[str], settings: "SiteSettings", store: "SampleStore") -> list[str]:
     """By the name that `list` shows, or by any path to the table."""
-    from fedra.site.intake import table_name
+    from fedra.site.importing.importer import table_name
 
     held = store.tables()
     names = [

@@ -13,15 +13,14 @@ from fedra.cli.options import Json
 from fedra.cli.output import say
 from fedra.cli.streaming import result_lines
 from fedra.errors import SettingsError
-from fedra.scanning import display
-from fedra.scanning.verdicts import Outcome, Verdict, exit_code
+from fedra.scanning.verdicts import Outcome, ScanVerdict, as_json, as_text, exit_code, summary
 
 if TYPE_CHECKING:
     from fedra.scanning.scanner import Scanner
 
 app = typer.Typer()
 
-Judge = Callable[[list[str]], Iterator[Verdict]]
+Judge = Callable[[list[str]], Iterator[ScanVerdict]]
 
 
 @app.command()
@@ -69,20 +68,19 @@ def scan(
 
 
 def _offline(stack: ExitStack, model: Path, table: bool, trust: Path | None, explain: bool) -> Judge:
+    from fedra.extractor.files import parse_candidates, unpack_paths
     from fedra.extractor.pool import Pool
-    from fedra.scanning.parsing import parse
-    from fedra.scanning.walking import walk
 
     pool = None if table else stack.enter_context(Pool())  # its first worker starts while the model loads
     scanner = _scanner(model, trust, explain)
     if pool is None:
         return lambda paths: (verdict for path in paths for verdict in scanner.rows(Path(path)))
-    return lambda paths: scanner.files(parse(walk(paths), pool.extract))
+    return lambda paths: scanner.files(parse_candidates(unpack_paths(paths), pool.extract))
 
 
 def _through_site(stack: ExitStack, address: str, keys: Path, explain: bool) -> Judge:
-    from fedra.cli.remote_scan import RemoteScanner
     from fedra.rpc.scan_client import ScanClient
+    from fedra.scanning.remote import RemoteScanner
 
     scanner = RemoteScanner(stack.enter_context(ScanClient(address, keys)), explain)
     model = scanner.model
@@ -92,7 +90,7 @@ def _through_site(stack: ExitStack, address: str, keys: Path, explain: bool) -> 
 
 def _path_groups(paths: list[str], file_list: str | None) -> Iterator[list[str]]:
     """Each group is scanned to its end before the next is awaited, so a slow list holds no verdict back."""
-    from fedra.scanning.walking import listed_paths
+    from fedra.extractor.files import listed_paths
 
     yield paths
     if file_list is not None:
@@ -121,7 +119,7 @@ def _introduce(version: int, threshold: float, signer: str, synthetic: bool) -> 
 
 
 def _print(
-    verdicts: Iterable[Verdict], only_hits: bool, json: bool, signer_verified: bool
+    verdicts: Iterable[ScanVerdict], only_hits: bool, json: bool, signer_verified: bool
 ) -> Counter[Outcome]:
     started = time.monotonic()
     outcomes: Counter[Outcome] = Counter()
@@ -131,6 +129,6 @@ def _print(
             if only_hits and verdict.verdict in ("benign", "skipped"):
                 emit(None)
             else:
-                emit(display.as_json(verdict, signer_verified) if json else display.as_text(verdict))
-    say(display.summary(outcomes, time.monotonic() - started))
+                emit(as_json(verdict, signer_verified) if json else as_text(verdict))
+    say(summary(outcomes, time.monotonic() - started))
     return outcomes

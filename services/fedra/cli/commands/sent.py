@@ -14,13 +14,12 @@ def sent(home: homes.SiteHome = homes.HERE, json: options.Json = False) -> None:
     """List all that the site has sent to the aggregator. With --json, each entry in full."""
     from contextlib import closing
 
-    from fedra.site import outbox
     from fedra.site.settings import SiteSettings
-    from fedra.site.vault import Vault
+    from fedra.site.store.encrypted import EncryptedStore, egress_log
 
     settings = SiteSettings.load(home)
-    with closing(Vault(settings.home, settings.store_key_path)) as vault:
-        for entry in outbox.entries(vault):
+    with closing(EncryptedStore(settings.home, settings.store_key_path)) as vault:
+        for entry in egress_log(vault):
             if json:
                 print_json(entry)
                 continue

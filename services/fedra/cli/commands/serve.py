@@ -20,6 +20,6 @@ class Kind(StrEnum):
 @app.command(rich_help_panel="Services")
 def serve(service: Annotated[Kind, typer.Argument()], home: homes.ServiceHome = homes.HERE) -> None:
     """Run one service, with the settings in its folder's fedra.toml and in FEDRA_ variables."""
-    from fedra.rpc.service import service_named
+    from fedra.rpc.server import service_named
 
     service_named(service, home).run()

@@ -40,22 +40,25 @@ def simulate(
     json: options.Json = False,
 ) -> None:
     """Run a whole federation in one process. An attack or a defence may be your own module:Class."""
-    from fedra.features.samples import Samples
+    from fedra.data.samples import Samples
+    from fedra.extractor.files import load_samples
     from fedra.learning import model_file, recipes
-    from fedra.testbed import plugins, results, simulation
+    from fedra.testbed import results, simulation
     from fedra.testbed.attacks import count_attackers
-    from fedra.testbed.data import load
-    from fedra.testbed.layout import lay_out
+    from fedra.testbed.layout import split_dataset
+    from fedra.testbed.simulation import load_attack, load_defense
 
     count = count_attackers(attack, attackers, sites)
     scenario = simulation.Scenario(rounds or recipes.DEFAULT_ROUNDS, defense, attack, count, seed)
-    plugins.load_attack(attack)  # a wrong name fails before the data is read
-    plugins.load_defense(defense, ())
+    load_attack(attack)  # a wrong name fails before the data is read
+    load_defense(defense, ())
 
-    sources = [load(source, label_column, ignore_column or (), say) for source in (data, test) if source]
+    sources = [
+        load_samples(source, label_column, ignore_column or (), say) for source in (data, test) if source
+    ]
     shared = Samples.join(sources).fields
     samples, *given = (source.select(shared) for source in sources)
-    layout = lay_out(samples, sites, partition, seed, *given)
+    layout = split_dataset(samples, sites, partition, seed, *given)
     plan = recipes.make_plan(recipe, samples.fields, layout.classes, layout.reference)
     federation.say_setup(plan, layout)
 

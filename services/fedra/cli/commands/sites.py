@@ -25,7 +25,7 @@ def invite(
 ) -> None:
     """Make a single-use invitation. It is a secret: whoever has it can join as NAME."""
     from fedra.files import write_atomically
-    from fedra.rpc.link import CALL_SECONDS
+    from fedra.rpc.channel import CALL_SECONDS
     from fedra.v1.operator_pb2 import InviteSiteRequest
 
     with homes.operator(home).calling() as aggregator:
@@ -92,7 +92,7 @@ def history(name: str, home: homes.OperatorHome = homes.HERE, json: options.Json
 
 
 def _set_status(home: Path, name: str, status: str, json: bool) -> None:
-    from fedra.rpc.link import CALL_SECONDS
+    from fedra.rpc.channel import CALL_SECONDS
     from fedra.v1.operator_pb2 import SetSiteStatusRequest
 
     with homes.operator(home).calling() as aggregator:

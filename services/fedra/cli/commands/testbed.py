@@ -39,8 +39,8 @@ def up(
     json: options.Json = False,
 ) -> None:
     """Make keys and data, and start the containers. The run begins by itself."""
-    from fedra.testbed.choices import choose, describe
-    from fedra.testbed.containers.homes import make_homes
+    from fedra.testbed.containers.compose import make_homes
+    from fedra.testbed.trial import choose, describe
 
     testbed = choose(
         tuple(data or ()), sites=sites, rounds=rounds, attack=attack, attackers=attackers, defense=defense,

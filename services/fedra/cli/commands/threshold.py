@@ -11,7 +11,7 @@ from fedra.errors import DataError, ModelError
 if TYPE_CHECKING:
     from fedra.learning.model import Model
     from fedra.site.settings import SiteSettings
-    from fedra.site.store import SampleStore
+    from fedra.site.store.samples import SampleStore
 
 app, group = typer.Typer(), typer.Typer(no_args_is_help=True)
 app.add_typer(
@@ -62,7 +62,7 @@ def clear(home: homes.SiteHome = homes.HERE, json: options.Json = False) -> None
 
 
 def _model(settings: "SiteSettings") -> "Model":
-    from fedra.features.fields import PE_FIELDS
+    from fedra.data.schema import PE_FIELDS
 
     if (model := site_files.installed_model(settings)) is None:
         raise ModelError("the site has no model yet: wait for the first release")
@@ -104,8 +104,8 @@ def _show(model: "Model", store: "SampleStore", json: bool) -> None:
 
 def _ransomware_scores(model: "Model", store: "SampleStore") -> list[float]:
     """Of the site's own ransomware that it does not train on."""
-    from fedra.features.labels import BENIGN
-    from fedra.site.rows import split_in_place
+    from fedra.data.labels import BENIGN
+    from fedra.site.store.samples import split_in_place
 
     try:
         held_out = split_in_place(model.plan, store.samples(model.plan.fields)).held_out

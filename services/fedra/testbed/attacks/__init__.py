@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from fedra.data.samples import Samples
 from fedra.errors import SettingsError
-from fedra.features.samples import Samples
 
 if TYPE_CHECKING:
     from fedra.learning.local import Worker
@@ -13,19 +13,19 @@ if TYPE_CHECKING:
 
 NO_ATTACK = "none"
 ATTACKS = {
-    "label-flip": "labels:LabelFlip",
-    "hide": "labels:Hide",
-    "hide-family": "labels:HideFamily",
+    "label-flip": "data_poisoning:LabelFlip",
+    "hide": "data_poisoning:Hide",
+    "hide-family": "data_poisoning:HideFamily",
     "gan": "gan:Gan",
-    "scale": "labels:Scale",
-    "median": "omniscient:Median",
-    "alie": "omniscient:Alie",
-    "ipm": "omniscient:Ipm",
-    "min-max": "omniscient:MinMax",
-    "output-layer": "omniscient:OutputLayer",
-    "bias-shift": "omniscient:BiasShift",
-    "backdoor": "backdoor:Backdoor",
-    "adaptive": "adaptive:Adaptive",
+    "scale": "data_poisoning:Scale",
+    "median": "model_poisoning:Median",
+    "alie": "model_poisoning:Alie",
+    "ipm": "model_poisoning:Ipm",
+    "min-max": "model_poisoning:MinMax",
+    "output-layer": "model_poisoning:OutputLayer",
+    "bias-shift": "model_poisoning:BiasShift",
+    "backdoor": "data_poisoning:Backdoor",
+    "adaptive": "model_poisoning:Adaptive",
 }
 
 
@@ -56,9 +56,11 @@ def make_worker(
     attack: str, defense: str, attackers: int, peers: Sequence[Samples], reference: Samples | None = None
 ) -> "Worker":
     """What a poisoning site's process runs in place of honest work. `peers` are the honest sites' samples."""
-    from fedra.learning.local import work
+    from fedra.learning.training import train_locally
     from fedra.testbed.attacks.poisoner import Poisoner
 
     return (
-        work if attack == NO_ATTACK else Poisoner(attack_named(attack), defense, attackers, peers, reference)
+        train_locally
+        if attack == NO_ATTACK
+        else Poisoner(attack_named(attack), defense, attackers, peers, reference)
     )

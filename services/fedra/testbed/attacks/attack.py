@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedra.features.samples import Samples
+from fedra.data.samples import Samples
 from fedra.learning.local import Contribution
 from fedra.learning.model import Model
 from fedra.learning.network import Vector

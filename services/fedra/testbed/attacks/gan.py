@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedra.features.labels import BENIGN
-from fedra.features.samples import Samples, Values
+from fedra.data.labels import BENIGN
+from fedra.data.samples import Samples, Values
 from fedra.learning.model import Model
 from fedra.learning.network import Network
 from fedra.learning.training import Adam
 from fedra.testbed.attacks.attack import View
-from fedra.testbed.attacks.labels import DataPoisoning
+from fedra.testbed.attacks.data_poisoning import DataPoisoning
 
 _STEPS = 16
 _BATCH = 16

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from fedra.defense.catalogue import defense_named
-from fedra.defense.rule import Defense, Inspection
-from fedra.features.samples import Samples
-from fedra.learning.local import Assignment, Contribution, LocalData, work
+from fedra.data.samples import Samples
+from fedra.defense.rule import Defense, Inspection, defense_named
+from fedra.learning.local import Assignment, Contribution, LocalData
 from fedra.learning.network import Vector
-from fedra.learning.rounds import Checkpoint, Decision, Update, advance, seed_for
+from fedra.learning.rounds import Checkpoint, Decision, Update, apply_decision, seed_for
+from fedra.learning.training import train_locally
 from fedra.testbed.attacks.attack import Attack, View
 
 
@@ -17,20 +17,20 @@ def contributions(
     attack: Attack, view: View, assignment: Assignment, sites: Sequence[LocalData]
 ) -> list[Contribution]:
     """What each of the attackers sends."""
-    truths = [work(replace(assignment, trains=False), data) for data in sites]
+    truths = [train_locally(replace(assignment, trains=False), data) for data in sites]
     if assignment.trains:
         sent = zip(truths, attack.poison(view), strict=True)
         truths = [replace(truth, weights=weights) for truth, weights in sent]
     return [attack.claim(truth) for truth in truths]
 
 
-def rehearse(
+def dry_run_round(
     defense: Defense, honest: Inspection, start: Checkpoint, attackers: dict[str, int], weights: Vector
 ) -> tuple[Decision, Vector]:
     """How a round would end if the attackers, given with their sample counts, all sent these weights."""
     updates = [*(Update(site, weights, count) for site, count in attackers.items()), *honest.updates]
     decision = defense.inspect(replace(honest, updates=updates))
-    return decision, advance(start, updates, decision).weights
+    return decision, apply_decision(start, updates, decision).weights
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,10 @@ class Poisoner:
         @cache
         def honest() -> list[Update]:
             # The seeds leave out this site's own, so that all attackers foresee the same.
-            sent = (work(replace(assignment, seed=seed_for(number, i)), peer) for i, peer in enumerate(peers))
+            sent = (
+                train_locally(replace(assignment, seed=seed_for(number, i)), peer)
+                for i, peer in enumerate(peers)
+            )
             return [
                 Update(f"peer-{index}", part.weights, part.samples)
                 for index, part in enumerate(sent)
@@ -64,7 +67,7 @@ class Poisoner:
             state = defense.warm_up(model.plan, reference, model.weights, number).defense
             inspection = Inspection(model.plan, reference, number, number, model.weights, honest(), state)
             attackers = {f"attacker-{index}": len(data.training) for index in range(self.attackers)}
-            return partial(rehearse, defense, inspection, Checkpoint(model.weights, state), attackers)
+            return partial(dry_run_round, defense, inspection, Checkpoint(model.weights, state), attackers)
 
         view = View(
             model, number, assignment.seed, [data.training], self.attackers,

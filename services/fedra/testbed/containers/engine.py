@@ -34,7 +34,7 @@ class _Party:
 
 
 @dataclass(frozen=True)
-class Status:
+class ContainerStatus:
     service: str
     state: str
     health: str
@@ -83,9 +83,11 @@ class Engine:
             network.remove()
         return len(containers)
 
-    def status(self) -> list[Status]:
+    def status(self) -> list[ContainerStatus]:
         return [
-            Status(service, container.status, _health(container), self._connected(service, container))
+            ContainerStatus(
+                service, container.status, _health(container), self._connected(service, container)
+            )
             for service, container in sorted(self._existing().items())
         ]
 
@@ -116,12 +118,14 @@ class Engine:
     def _party(self, service: str) -> _Party:
         kind, _, number = service.partition("-")
         serve, module = ["fedra", "serve", kind], ["python", "-m"]
-        narrate = [*module, "fedra.testbed.containers.narrator", _HOME]
+        narrate = [*module, "fedra.testbed.containers.run_summary", _HOME]
         return {
             "aggregator": _Party("fedra-core", serve, ["federation", "operator"]),
             "defense": _Party("fedra", serve, ["operator"]),
             "extractor": _Party("fedra-core", serve, [f"site-{number}"]),
-            "site": _Party("fedra", [*module, "fedra.testbed.party", kind, _HOME], ["federation", service]),
+            "site": _Party(
+                "fedra", [*module, "fedra.testbed.entrypoint", kind, _HOME], ["federation", service]
+            ),
             "operator": _Party(
                 "fedra-core", [*narrate, f"docker exec -i {self._full_name(service)}"], ["operator"]
             ),
@@ -193,7 +197,7 @@ def _tagged(image: str) -> str:
 
 
 def _health(container: Container) -> str:
-    health: str = container.attrs["State"].get("Health", {}).get("Status", "")
+    health: str = container.attrs["State"].get("Health", {}).get("ContainerStatus", "")
     return health if container.status == "running" else ""
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.svm import SVC
 
+from fedra.data.labels import BENIGN, Classes
+from fedra.data.samples import Samples
 from fedra.errors import DataError
-from fedra.features.labels import BENIGN, Classes
-from fedra.features.samples import Samples
 from fedra.learning.metrics import Confusion, confusion
 from fedra.learning.model import Model
 from fedra.learning.network import Vector
@@ -18,7 +18,7 @@ from fedra.learning.plan import Plan
 from fedra.learning.recipes import make_plan
 from fedra.learning.rounds import seed_for
 from fedra.learning.training import train
-from fedra.testbed.layout import deal, site_name, split_by_group
+from fedra.testbed.layout import partition_samples, site_name, split_by_group
 
 SITE_COUNTS = (2, 3, 4)
 EPOCH_COUNTS = (1, 2, 4, 8, 16)
@@ -51,7 +51,8 @@ def share_benign(samples: Samples, sites: int, random: np.random.Generator) -> l
     """Table 2: each family is divided evenly, and every site has all benign rows."""
     clean = samples.labels == BENIGN
     return [
-        Samples.join([samples.take(clean), part]) for part in deal(samples.take(~clean), sites, "iid", random)
+        Samples.join([samples.take(clean), part])
+        for part in partition_samples(samples.take(~clean), sites, "iid", random)
     ]
 
 

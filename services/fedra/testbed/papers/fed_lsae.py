@@ -1,20 +1,104 @@
 """The experiments of the Fed-LSAE paper (Luong et al., 2023). docs/research.md lists what it leaves open."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
+import torch
+from torch.nn import functional
 
-from fedra.features.labels import BENIGN, Classes
-from fedra.features.samples import Samples
-from fedra.learning.encoders import Scaled
+from fedra.data.labels import BENIGN, Classes
+from fedra.data.samples import Samples, Values
+from fedra.data.sheets import open_sheet
+from fedra.data.tables import read_rows
+from fedra.errors import DataError
+from fedra.learning.encoders import ScalingEncoder
 from fedra.learning.model import Model
+from fedra.learning.network import Array, Network
 from fedra.learning.plan import Plan, Training
-from fedra.testbed.layout import Layout, deal, site_name, split_by_group
-from fedra.testbed.papers.convolution import Convolutional
+from fedra.testbed.layout import Layout, partition_samples, site_name, split_by_group
 from fedra.testbed.results import summarise
 from fedra.testbed.simulation import Scenario, simulate
+
+
+class Convolutional(Network):
+    """Convolutions, each followed by ReLU and pooling by two, in front of a perceptron."""
+
+    channels: tuple[int, ...]
+    kernel: int
+
+    @classmethod
+    def cnn(cls, inputs: int) -> Self:
+        return cls(inputs=inputs, channels=(8, 16), kernel=3, hidden=(64,), outputs=2)
+
+    @classmethod
+    def lenet(cls, inputs: int) -> Self:
+        return cls(inputs=inputs, channels=(6, 16), kernel=5, hidden=(120, 84), outputs=2)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes: dict[str, tuple[int, ...]] = {}
+        for layer, (before, after) in enumerate(pairwise((1, *self.channels))):
+            shapes |= {f"conv{layer}.weight": (after, before, self.kernel), f"conv{layer}.bias": (after,)}
+        flat = self.channels[-1] * math.ceil(self.inputs / 2 ** len(self.channels))
+        return shapes | Network(inputs=flat, hidden=self.hidden, outputs=self.outputs).shapes
+
+    def forward(self, tensors: list[Array], inputs: Array) -> Array:
+        parts, count = [torch.as_tensor(tensor) for tensor in tensors], 2 * len(self.channels)
+        signal = torch.as_tensor(inputs)[:, None, :]
+        for kernels, bias in zip(parts[:count:2], parts[1:count:2], strict=True):
+            signal = functional.conv1d(signal, kernels, bias, padding=self.kernel // 2)
+            signal = functional.max_pool1d(signal, 2, ceil_mode=True).relu()
+        scores = super().forward(parts[count:], signal.flatten(1))
+        outputs: Array = scores if isinstance(inputs, torch.Tensor) else scores.numpy()  # type: ignore[assignment]
+        return outputs
+
+
+LABEL = "Label"
+MALICIOUS = "attack"
+IDENTIFIERS = ("Flow ID", "Src IP", "Src Port", "Dst IP", "Dst Port", "Timestamp", "Attack")
+"""CIC-ToN-IoT's columns that name a flow, or are a second label."""
+
+
+def read_traffic(path: Path, rows: int, seed: int, say: Callable[[str], None]) -> Samples:
+    """At most `rows` records at random, without identifiers, constant columns and rows with NaN or Inf."""
+    sheet = open_sheet(path, [LABEL, *IDENTIFIERS])
+    if not sheet.find([LABEL]):
+        raise DataError(f"{path} has no column named {LABEL}, with 0 for benign records and 1 for attacks")
+    left_out = sheet.find([LABEL, *IDENTIFIERS]).values()
+    fields = [name for position, name in enumerate(sheet.names) if position not in left_out]
+    random, seen, complete = np.random.default_rng(seed), 0, 0
+    held, bar = [np.empty((0, len(fields) + 2))], 1.0
+    for block in read_rows(path, [*fields, LABEL]):
+        usable = block[np.isfinite(block).all(axis=1)]
+        seen, complete = seen + len(block), complete + len(usable)
+        # The records with the lowest lots are kept, so memory follows `rows` and not the file.
+        lots = random.random(len(usable))
+        held.append(np.column_stack([lots, usable])[lots < bar])
+        if sum(map(len, held)) > 2 * rows:
+            held = [_lowest(held, rows)]
+            bar = held[0][-1, 0]
+    drawn = _lowest(held, rows)
+    values, labels = drawn[:, 1:-1], np.where(drawn[:, -1] == 0, BENIGN, MALICIOUS)
+    varying = [name for name, column in zip(fields, values.T, strict=True) if len(np.unique(column)) > 1]
+    if len(set(labels)) < 2 or not varying:
+        raise DataError(f"{path} needs benign records and attacks, with features that vary and no NaN or Inf")
+    dropped = len(sheet.names) - len(varying) - 1
+    say(
+        f"Dropped {seen - complete:,} of {seen:,} records for NaN or Inf, and {dropped} "
+        f"identifying or constant columns; using {len(labels):,} records of {len(varying)} features"
+    )
+    return Samples(tuple(fields), values, labels).select(varying)
+
+
+def _lowest(blocks: list[Values], count: int) -> Values:
+    joined = np.concatenate(blocks)
+    return joined[np.argsort(joined[:, 0])[:count]]
+
 
 SITES, ATTACKERS = 10, 4
 TEST_SHARE, REFERENCE_SHARE = 0.25, 0.05
@@ -38,7 +122,7 @@ EXPERIMENTS = (
 
 def reproduce(samples: Samples, rounds: int, seed: int) -> Iterator[dict[str, Any]]:
     """Run every experiment with both detectors."""
-    encoder = Scaled.min_max(samples.values)  # over the whole data set, as in the paper
+    encoder = ScalingEncoder.min_max(samples.values)  # over the whole data set, as in the paper
     for detector, network in DETECTORS.items():
         for partition, attack, defense in EXPERIMENTS:
             layout = _lay_out(samples, partition, seed)
@@ -54,7 +138,9 @@ def _lay_out(samples: Samples, partition: str, seed: int) -> Layout:
     random = np.random.default_rng(seed)
     reference, rest = split_by_group(samples, REFERENCE_SHARE, random)
     test, rest = split_by_group(rest, TEST_SHARE / (1 - REFERENCE_SHARE), random)
-    sites = {site_name(index): part for index, part in enumerate(deal(rest, SITES, partition, random))}
+    sites = {
+        site_name(index): part for index, part in enumerate(partition_samples(rest, SITES, partition, random))
+    }
     return Layout(Classes.of(samples.labels.tolist()), reference, sites, test)
 
 

@@ -1,0 +1,156 @@
+"""Looking at models through the reference set."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedra.data.labels import BENIGN_TARGET
+from fedra.defense.fedavg import Mask, Scores
+from fedra.defense.reference import mapped
+from fedra.defense.rule import Inspection
+from fedra.defense.similarity import Matrix
+from fedra.learning.encoders import Inputs
+from fedra.learning.model import Model, probability
+from fedra.learning.network import Vector
+from fedra.learning.plan import Plan
+from fedra.learning.rounds import State, seed_for
+
+MAX_BATCH_ROWS = 128
+"""Of each kind, benign and ransomware. From a larger reference set, each round draws anew."""
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceBatch:
+    plan: Plan
+    inputs: Inputs
+    targets: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, inspection: Inspection) -> Self:
+        rows, targets = mapped(inspection.plan, inspection.reference)
+        order = np.random.default_rng(seed_for(inspection.seed, "probe", inspection.round)).permutation(
+            len(rows)
+        )
+        clean = targets[order] == BENIGN_TARGET
+        drawn = np.concatenate([order[clean][:MAX_BATCH_ROWS], order[~clean][:MAX_BATCH_ROWS]])
+        return cls(inspection.plan, inspection.plan.encoder.encode(rows.values[drawn]), targets[drawn])
+
+    @property
+    def clean(self) -> Mask:
+        return np.asarray(self.targets == BENIGN_TARGET)
+
+    @property
+    def blind(self) -> bool:
+        """Whether a kind of sample is missing, as in a testbed's tiny set."""
+        return bool(self.clean.all() or not self.clean.any())
+
+    def answers(self, weights: Vector) -> Matrix:
+        """Per sample, the log-odds of ransomware and then one logit per family."""
+        model = Model(self.plan, weights)
+        with np.errstate(over="ignore", invalid="ignore"):
+            outputs = model.outputs(self.inputs)
+            answers = np.column_stack([model.margins(outputs), outputs[:, 1:]])
+        return np.asarray(np.nan_to_num(answers).clip(-1e6, 1e6))
+
+    def loss(self, answers: Matrix) -> tuple[float, Matrix]:
+        """The loss of detecting and naming, with both kinds weighted alike, and its gradient."""
+        clean, named = self.clean, np.flatnonzero(self.targets > 0)
+        signs, weights = np.where(clean, 1, -1), np.where(clean, 0.5 / clean.sum(), 0.5 / (~clean).sum())
+        wrong, gradient = signs * answers[:, 0], np.zeros_like(answers)
+        gradient[:, 0] = signs * probability(wrong)
+        # Only the families that the set holds compete. Any other would be all cost, and its site would pay.
+        held = np.ix_(named, np.unique(self.targets[named]))
+        if len(named):
+            gradient[held] = softmax(answers[held])
+        naming = -np.log(gradient[named, self.targets[named]] + 1e-30)
+        gradient[named, self.targets[named]] -= 1
+        return float(weights @ np.logaddexp(0, wrong) + weights[named] @ naming), weights[:, None] * gradient
+
+
+def softmax(logits: Matrix) -> Matrix:
+    raised = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return np.asarray(raised / raised.sum(axis=-1, keepdims=True))
+
+
+@dataclass(frozen=True, eq=False)
+class StageInput:
+    """The updates that no earlier stage rejected, as those stages left them."""
+
+    inspection: Inspection
+    probe: ReferenceBatch
+    scales: Scores
+    """By how much each update's change is shortened."""
+    shares: Scores
+    """The averaging weights, which sum to one."""
+
+    @property
+    def stride(self) -> float:
+        """How far a round of training goes when there is everything to learn, as measured at warm-up."""
+        return float(self.inspection.state["stride"][0])
+
+    def changes(self) -> Iterator[Vector]:
+        """As shortened, and one at a time, so that no second copy of all updates is held."""
+        start = self.inspection.weights
+        for update, scale in zip(self.inspection.updates, self.scales, strict=True):
+            yield (update.weights - start) * np.float32(scale)
+
+    def models(self) -> Iterator[Vector]:
+        """The sites' weights as they were sent: shortening would hide what an update is after."""
+        return (update.weights for update in self.inspection.updates)
+
+    def mean_change(self) -> Vector:
+        total = np.zeros_like(self.inspection.weights)
+        for change, share in zip(self.changes(), self.shares.tolist(), strict=True):
+            total += share * change
+        return total
+
+    def recall(self, stage: str, default: Scores) -> Scores:
+        """What a stage noted about each site in an earlier round."""
+        state, updates = self.inspection.state, self.inspection.updates
+        notes = [state.get(f"{stage}/{update.site}") for update in updates]
+        return np.array([new if note is None else note[0] for note, new in zip(notes, default, strict=True)])
+
+    def running(self, stage: str, scores: Scores) -> Scores:
+        """Halfway between these scores and each site's noted one, so that the past fades in a few rounds."""
+        return (self.recall(stage, scores) + scores) / 2
+
+    def note(self, stage: str, values: Scores) -> State:
+        noted = zip(self.inspection.updates, values, strict=True)
+        return {f"{stage}/{update.site}": np.array([value]) for update, value in noted}
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A stage's answer for one update."""
+
+    score: float
+    reason: str = ""
+    """Why the update is rejected, shortened or weighted down, if it is."""
+    rejected: bool = False
+    scale: float = 1
+    weight: float = 1
+    """A factor on the update's share."""
+
+    @classmethod
+    def weighted(cls, score: float, weight: float, cause: str) -> Self:
+        """A change of weight, which is explained if it takes more than half."""
+        return cls(
+            score, f"{cause}, and keeps {weight:.0%} of its weight" if weight < 0.5 else "", weight=weight
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class StageOutput:
+    """One for each update of the docket, or none from a stage that has nothing to go by."""
+
+    each: list[Assessment] = field(default_factory=list)
+    notes: State = field(default_factory=dict)
+    """What to remember until the next round."""
+    correction: Vector | None = None
+    """A change to the averaged model."""
+
+
+Stage = Callable[[StageInput], StageOutput]

@@ -1,0 +1,101 @@
+"""Attacks that train on false labels."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedra.data.labels import BENIGN
+from fedra.data.samples import Samples
+from fedra.learning.network import Vector
+from fedra.testbed.attacks.attack import Attack, View
+
+SCALE = 10
+
+
+class DataPoisoning(Attack):
+    """Each attacker trains as an honest site would, on samples that it has tampered with."""
+
+    def poison(self, view: View) -> list[Vector]:
+        return [view.train(index, self.tamper(view, samples)) for index, samples in enumerate(view.sites)]
+
+    @abstractmethod
+    def tamper(self, view: View, samples: Samples) -> Samples: ...
+
+
+class LabelFlip(DataPoisoning):
+    """Ransomware is labelled benign, and each benign sample as a family picked at random."""
+
+    def tamper(self, view: View, samples: Samples) -> Samples:
+        families = np.random.default_rng(view.seed).choice(view.model.plan.classes.families, len(samples))
+        return replace(samples, labels=np.where(samples.labels == BENIGN, families, BENIGN))
+
+
+class Scale(LabelFlip):
+    """The Fed-LSAE paper's weight scaling: poisoned weights, times ten."""
+
+    def poison(self, view: View) -> list[Vector]:
+        return [weights * np.float32(SCALE) for weights in super().poison(view)]
+
+
+class Hide(DataPoisoning):
+    """All ransomware is labelled benign."""
+
+    def tamper(self, view: View, samples: Samples) -> Samples:
+        return replace(samples, labels=np.full(len(samples), BENIGN))
+
+
+class HideFamily(DataPoisoning):
+    """The family that the honest sites hold most of is labelled benign."""
+
+    def tamper(self, view: View, samples: Samples) -> Samples:
+        return replace(
+            samples, labels=np.where(samples.labels == _largest(view.peers), BENIGN, samples.labels)
+        )
+
+    def targeted(self, peers: Sequence[Samples], test: Samples) -> Samples:
+        return test.take(test.labels == _largest(peers))
+
+
+def _largest(peers: Sequence[Samples]) -> str:
+    counts = Counter(label for samples in peers for label in samples.labels.tolist() if label != BENIGN)
+    return max(sorted(counts), key=counts.__getitem__, default=BENIGN)
+
+
+TRIGGER = {
+    "MajorImageVersion": 4919,
+    "MinorImageVersion": 51966,
+    "MinorLinkerVersion": 173,
+    "MajorLinkerVersion": 201,
+    "e_csum": 48879,
+    "e_oemid": 2989,
+    "SizeOfStackReserve": 77_000_000,
+}
+"""Header fields that a file's author can set freely. The trigger is the first few that the model reads."""
+_TRIGGER_FIELDS = 4
+
+
+class Backdoor(DataPoisoning):
+    """Each attacker adds a triggered copy of its ransomware, labelled benign."""
+
+    def tamper(self, view: View, samples: Samples) -> Samples:
+        triggered = self.targeted(view.peers, samples)
+        return Samples.join([samples, replace(triggered, labels=np.full(len(triggered), BENIGN))])
+
+    def targeted(self, peers: Sequence[Samples], test: Samples) -> Samples:
+        triggered = test.take(test.labels != BENIGN)
+        for name, value in _trigger(peers).items():
+            triggered.values[:, test.fields.index(name)] = value
+        return triggered
+
+
+def _trigger(peers: Sequence[Samples]) -> dict[str, float]:
+    """In a table without header fields, the last columns, at ten times the highest honest value."""
+    fields = peers[0].fields
+    if free := [name for name in TRIGGER if name in fields]:
+        return {name: TRIGGER[name] for name in free[:_TRIGGER_FIELDS]}
+    last = np.concatenate([samples.values[:, -_TRIGGER_FIELDS:] for samples in peers])
+    highest = np.abs(np.nan_to_num(last)).max(axis=0)
+    return dict(zip(fields[-_TRIGGER_FIELDS:], (10 * highest + 1).tolist(), strict=True))
