@@ -8,16 +8,16 @@ x-confined: &confined
 
 x-core: &core
   <<: *confined
-  image: fedra-core:0.1.0
+  image: fedra-core:0.2.0
   pull_policy: never
 
 x-full: &full
   <<: *core
-  image: fedra:0.1.0
+  image: fedra:0.2.0
 
 x-site: &site
   <<: *full
-  # `fedra serve site`, except that a site which the set-up step armed poisons.
+  # `fedra serve site`, except that a site poisons if the set-up step told it to.
   command: python -m fedra.testbed.entrypoint site /var/lib/fedra
   restart: on-failure
   depends_on: [aggregator]
@@ -32,7 +32,7 @@ services:
   # Makes each party's keys, settings and data, once.
   setup:
     <<: *full
-    build: {context: ., dockerfile: deploy/Dockerfile, target: full}
+    build: {context: ., dockerfile: deploy/Dockerfile, target: full, args: [TORCH_INDEX]}
     command: python -m fedra.testbed.containers.compose /testbed /data
     network_mode: none
     healthcheck: {disable: true}
@@ -73,7 +73,7 @@ services:
 
   aggregator:
     <<: *core
-    build: {context: ., dockerfile: deploy/Dockerfile, target: core}
+    build: {context: ., dockerfile: deploy/Dockerfile, target: core, args: [TORCH_INDEX]}
     command: fedra serve aggregator
     restart: on-failure
     depends_on:

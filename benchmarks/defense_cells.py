@@ -12,10 +12,13 @@ from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples
 from fedra.data.tables import read_samples, read_text
 from fedra.defense.layered import STAGES, Layered
+from fedra.learning.model import Model
 from fedra.learning.recipes import DEFAULT_ROUNDS, make_plan
+from fedra.reporting.results import Results
 from fedra.testbed.layout import site_name, split_dataset
-from fedra.testbed.results import summarise, targeted_passed
-from fedra.testbed.simulation import Oracle, Scenario, simulate
+from fedra.testbed.results import targeted_passed
+from fedra.testbed.simulation import Oracle, simulate
+from fedra.testbed.trial import Trial
 
 SITES, ATTACKERS = 10, 4
 MAX_ROWS = 1500
@@ -87,15 +90,17 @@ def run(data, cell):
     plan = make_plan("default", training.fields, layout.classes, layout.reference)
     layout = replace(layout, reference=_weaken(layout.reference, cell.reference))
     defense = cell.defense.replace("without-", f"{__name__}:ABLATIONS.")
-    scenario = Scenario(DEFAULT_ROUNDS, defense, cell.attack, ATTACKERS, cell.seed)
-    outcome, attackers = simulate(plan, layout, scenario), scenario.attacking(layout)
-    summary = summarise(outcome.model, test, outcome.history, attackers)
+    trial = Trial(
+        rounds=DEFAULT_ROUNDS, defense=defense, attack=cell.attack, attackers=ATTACKERS, seed=cell.seed
+    )
+    outcome, attackers = simulate(Model.untrained(plan, cell.seed), layout, trial), trial.poisoners
+    summary = Results.of(outcome.history, attackers).measured(outcome.model, test).model_dump()
     said = outcome.model.predict(test.select(plan.fields).values)
     weights = [(v.site in attackers, v.weight) for record in outcome.history for v in record.verdicts]
     return {
         "right": np.packbits(said.labels == test.labels).tobytes().hex(),
         "flagged": np.packbits(said.flagged).tobytes().hex(),
-        "passed": targeted_passed(outcome.model, layout, scenario),
+        "passed": targeted_passed(outcome.model, layout, trial),
         "attackers_weight": sum(weight for attacks, weight in weights if attacks) / DEFAULT_ROUNDS,
         **{name: summary[name] for name in ("honest_rejected", "attackers_rejected")},
     }

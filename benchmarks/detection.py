@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import detection_data as data
 from benchmarks import detection_privacy as privacy
-from benchmarks.detection_runs import CONTENDERS, Tally, Trial
+from benchmarks.detection_runs import CONTENDERS, Division, Tally
 from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples
 from fedra.data.tables import read_samples
@@ -38,8 +38,8 @@ def families(run):
     samples, tally = data.families(run.data), Tally()
     clean, _ = data.clean_files(run.clean, samples.fields)
     for seed, training, test in folded(samples, run):
-        even = Trial.of(training, run.defense, seed)
-        skewed = Trial.of(training, run.defense, seed, "dirichlet:0.3")
+        even = Division.of(training, run.defense, seed)
+        skewed = Division.of(training, run.defense, seed, "dirichlet:0.3")
         for name, judge in even.contenders().items():
             tally.score(name, judge, test)
             tally.add(f"{name} alarms", judge(clean)[0] != BENIGN, None)
@@ -70,8 +70,8 @@ def provenance(run):
     samples, tally = data.families(run.data), Tally()
     samples = samples.take(~data.transcribed(run.data, samples))
     for seed, training, test in folded(samples, run):
-        trial = Trial.of(training, run.defense, seed)
-        for name, judge in trial.contenders().items():
+        division = Division.of(training, run.defense, seed)
+        for name, judge in division.contenders().items():
             tally.add(name, judge(test)[0] == test.labels, test.groups())
     for name in CONTENDERS:
         print(f"  {name:18} accuracy {tally.counted(name)}")
@@ -86,9 +86,9 @@ def clean_files(run):
     parts = kinds | {name: packages == name for name in np.unique(packages)}
     for seed, training, test in folded(samples, run):
         left_out = data.name_folds(packages, seed // data.FOLDS)[seed % data.FOLDS]
-        trial = Trial.of(Samples.join([training, clean.take(~left_out)]), run.defense, seed)
+        division = Division.of(Samples.join([training, clean.take(~left_out)]), run.defense, seed)
         ransomware = test.take(test.labels != BENIGN)
-        for name, judge in trial.contenders().items():
+        for name, judge in division.contenders().items():
             flagged = judge(clean)[0] != BENIGN
             for part, rows in {"all": left_out, **parts}.items():
                 tally.add(f"{name} {part}", flagged[rows & left_out], packages[rows & left_out])
@@ -114,7 +114,7 @@ def uneven(run):
     samples, tally = data.families(run.data), Tally()
     samples = Samples.join([samples, data.clean_files(run.clean, samples.fields)[0]])
     for seed, training, test in folded(samples, run):
-        even = Trial.of(training, run.defense, seed, sites=12)
+        even = Division.of(training, run.defense, seed, sites=12)
         sites = data.uneven_sites(even.pooled, 12, np.random.default_rng(seed))
         tally.score("even", even.federation(), test)
         tally.score("uneven", even.with_sites(sites).federation(), test)
@@ -134,12 +134,12 @@ def membership(run):
             members, others, rest = map(
                 samples.take, np.split(order[:1000], np.array([1, 2]) * privacy.SITE_ROWS)
             )
-            trial = Trial.of(rest, "none", seed)
+            division = Division.of(rest, "none", seed)
             members, others = (
-                s.take(np.isin(s.labels, trial.layout.classes.names)) for s in (members, others)
+                s.take(np.isin(s.labels, division.layout.classes.names)) for s in (members, others)
             )
             for recipe in ("default", "dra"):
-                start = trial.model(recipe, rounds=5 * (seed % 2))
+                start = division.model(recipe, rounds=5 * (seed % 2))
                 for attack, auc in privacy.attack(start, members, others, seed).items():
                     found.setdefault(recipe, {}).setdefault(attack, []).append(auc)
         best = {}
@@ -163,8 +163,8 @@ def new_families(run):
         pairs = zip(data.name_folds(ransomware.labels, seed), data.name_folds(packages, seed), strict=True)
         for fold, (new, left_out) in enumerate(pairs):
             training = Samples.join([benign, ransomware.take(~new), clean.take(~left_out)])
-            trial = Trial.of(training, run.defense, seed * data.FOLDS + fold)
-            for name, judge in trial.contenders().items():
+            division = Division.of(training, run.defense, seed * data.FOLDS + fold)
+            for name, judge in division.contenders().items():
                 ours = scores.setdefault(name, (np.zeros(len(ransomware)), np.zeros(len(clean))))
                 said, ours[0][new] = judge(ransomware.take(new))
                 ours[1][left_out] = judge(clean.take(left_out))[1]
@@ -184,8 +184,8 @@ def clamp(run):
     samples, tally = _clamp(run), Tally()
     for seed in range(run.seeds):
         test, training = split_by_group(samples, 0.2, np.random.default_rng(seed))
-        trial = Trial.of(training, run.defense, seed)
-        for name, judge in trial.contenders().items():
+        division = Division.of(training, run.defense, seed)
+        for name, judge in division.contenders().items():
             tally.score(name, judge, test)
     show(tally, *CONTENDERS)
     target(
@@ -203,8 +203,8 @@ def mlran(run):
     )
     test = data.once(published)
     for seed in range(run.seeds):
-        trial = Trial.of(training, run.defense, seed)
-        for name, judge in trial.contenders().items():
+        division = Division.of(training, run.defense, seed)
+        for name, judge in division.contenders().items():
             tally.score(name, judge, test)
             tally.score(f"{name}, all rows", judge, published)
     for name in (f"{name}{rows}" for rows in ("", ", all rows") for name in CONTENDERS):

@@ -7,9 +7,11 @@ from sklearn.ensemble import RandomForestClassifier
 
 from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples
+from fedra.learning.model import Model
 from fedra.learning.recipes import DEFAULT_ROUNDS, make_plan
 from fedra.testbed.layout import Layout, split_dataset
-from fedra.testbed.simulation import Scenario, simulate
+from fedra.testbed.simulation import simulate
+from fedra.testbed.trial import Trial
 
 SITES = 4
 CONTENDERS = ("default", "forest", "dra")
@@ -17,7 +19,7 @@ _RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
-class Trial:
+class Division:
     """One seed's division of the training rows, as `fedra simulate --test` makes it."""
 
     layout: Layout
@@ -41,7 +43,9 @@ class Trial:
         layout = self.layout
         plan = make_plan(recipe, layout.reference.fields, layout.classes, layout.reference)
         defense = self.defense if recipe == "default" else "none"
-        return simulate(plan, layout, Scenario(rounds, defense, seed=self.seed)).model
+        return simulate(
+            Model.untrained(plan, self.seed), layout, Trial(rounds=rounds, defense=defense, seed=self.seed)
+        ).model
 
     def federation(self, recipe="default"):
         """A function from samples to their labels and their scores."""

@@ -13,10 +13,12 @@ from sklearn.metrics import roc_auc_score
 from fedra.data.labels import BENIGN, UNKNOWN
 from fedra.data.tables import read_samples
 from fedra.learning.local import Assignment, LocalData
+from fedra.learning.model import Model
 from fedra.learning.recipes import make_plan
 from fedra.learning.training import train_locally
 from fedra.testbed.layout import split_dataset
-from fedra.testbed.simulation import Scenario, simulate
+from fedra.testbed.simulation import simulate
+from fedra.testbed.trial import Trial
 
 SEEDS, SITES, ROUNDS = 3, 10, 3
 
@@ -33,7 +35,9 @@ def guesses(samples, seed, withhold):
     """Whether a site holds a family, and how much better its update names other samples of that family."""
     layout = split_dataset(samples, SITES, "dirichlet:0.3", seed)
     plan = make_plan("default", samples.fields, layout.classes, layout.reference)
-    model = simulate(plan, layout, Scenario(ROUNDS, "none", seed=seed)).model
+    model = simulate(
+        Model.untrained(plan, seed), layout, Trial(rounds=ROUNDS, defense="none", seed=seed)
+    ).model
     before = naming(model, layout.test)
     for rows in layout.sites.values():
         held = set(LocalData.of(plan, rows).training.labels)

@@ -12,6 +12,7 @@ from benchmarks.rounds_trial import observe, whole_lines
 from benchmarks.rounds_workload import RECIPE, SITES
 from fedra.testbed import provisioning
 from fedra.testbed.demo import LOG_FILE, Processes
+from fedra.testbed.trial import Trial
 
 ENDLESS = 10_000
 """More rounds than a trial watches, so that the end of the run is no part of any figure."""
@@ -20,9 +21,7 @@ ENDLESS = 10_000
 def trial(workload, rounds):
     """Keys and stores are made before the clock starts. Enrolling and the defence's warm-up are on it."""
     _, layout = workload.lay_out()
-    testbed = provisioning.Trial(
-        data=("generated",), sites=SITES, rounds=ENDLESS, recipe=RECIPE, defense=workload.defense
-    )
+    testbed = Trial(data=("generated",), sites=SITES, rounds=ENDLESS, recipe=RECIPE, defense=workload.defense)
     with TemporaryDirectory() as temporary, Processes(Path(temporary), testbed.names) as processes:
         provisioning.provision(processes.folder, testbed, layout, processes.settings["aggregator"]["listen"])
         # The environment's settings are merged into those of the folder.
@@ -46,7 +45,7 @@ def watch(processes, sites, started, rounds, check):
         started, rounds, round_ends, check, pids.pop("aggregator"), pids.pop("defense"), pids.values()
     )
     operator = processes.operator()
-    with closing(operator.link):
+    with closing(operator):
         for _, record in operator.rounds(0):
             accepted = sum(verdict.accepted for verdict in record.verdicts)
             if len(record.verdicts) != sites or 2 * accepted <= sites:

@@ -21,13 +21,12 @@ import pyarrow.csv
 from benchmarks import harness
 from fedra.learning.recipes import RunSettings
 from fedra.rpc.scan_client import ScanClient
-from fedra.runtime.settings import amend_settings
+from fedra.runtime.settings import write_settings
 from fedra.testbed import synthetic
 from fedra.testbed.synthetic_pe import Blueprint, build
-from fedra.v1 import operator_pb2 as operator_pb
 from fedra.v1 import scan_pb2 as scan_pb
 from tests.support.commands import FEDRA
-from tests.support.federation import OPEN_GATE, eventually, metrics
+from tests.support.federation import eventually, metrics
 from tests.support.processes import current_run, provisioned
 
 SITE = "site-1"
@@ -37,6 +36,8 @@ try:
     build_app("import")()
 finally:
     print(open('/proc/self/status').read(), file=sys.stderr)"""
+OPEN_GATE = {"rdr": 0, "bdr": 0, "family_recall": 0, "max_drop": 1}
+"""Only speed is measured, so any model is released."""
 
 
 class Bench:
@@ -46,9 +47,7 @@ class Bench:
         self.processes, self.operator, self.home = processes, operator, processes.folder / SITE
 
     def start_run(self, **settings):
-        settings = RunSettings(quorum=1, **settings).model_dump_json()
-        with self.operator.calling() as aggregator:
-            return aggregator.StartRun(operator_pb.StartRunRequest(settings_json=settings), timeout=60).run
+        return self.operator.start_run(RunSettings(quorum=1, **settings))
 
     def finish(self, run):
         """Wait for a run's end, and then for the site to check and install its model."""
@@ -72,12 +71,12 @@ def bench(scratch):
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
         with provisioned(folder, sites=1, rounds=1) as processes:
-            amend_settings(folder / "defense", {"gate": OPEN_GATE})
-            amend_settings(folder / SITE, {"max_false_alarms": 1})
+            write_settings(folder / "defense", {"gate": OPEN_GATE})
+            write_settings(folder / SITE, {"max_false_alarms": 1})
             processes.start()
             run = eventually(lambda: current_run(processes), seconds=300)
             operator = processes.operator()
-            with closing(operator.link):
+            with closing(operator):
                 (ready := Bench(processes, operator)).finish(run)
                 yield ready
 

@@ -1,19 +1,20 @@
 # Two images. From the top of the repository:
-#   docker build -f deploy/Dockerfile --target core -t fedra-core:0.1.0 .   aggregator, extractor: no torch
-#   docker build -f deploy/Dockerfile --target full -t fedra:0.1.0 .        site, defense
+#   docker build -f deploy/Dockerfile --target core -t fedra-core:0.2.0 .   aggregator, extractor: no torch
+#   docker build -f deploy/Dockerfile --target full -t fedra:0.2.0 .        site, defense
 
 FROM python:3.11-slim AS build
-# The default index has only the CUDA build for x86-64, which is several GB larger.
+# The default index has only torch's CUDA build, which is several GB larger. Empty leaves this one out.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PIP_PYTHON=/opt/fedra/bin/python PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
 # The libraries, torch and Fedra each get a folder, and so a layer, of their own.
+# No service needs scikit-learn or the Docker SDK.
 RUN python -m venv --without-pip /opt/fedra \
     && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
-        | grep -v '^torch' > libraries.txt \
+        | grep -vE '^(torch|scikit-learn|docker)\b' > libraries.txt \
     && pip install --quiet -c constraints.txt -r libraries.txt
-RUN pip download --quiet -c constraints.txt --no-deps --index-url "$TORCH_INDEX" --dest /tmp/wheel torch \
+RUN pip download --quiet -c constraints.txt --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} --dest /tmp/wheel torch \
     && pip install --quiet -c constraints.txt --no-warn-script-location --prefix /torch /tmp/wheel/*.whl \
     && rm -r /tmp/wheel
 COPY README.md ./
@@ -28,8 +29,10 @@ RUN useradd --uid 10001 --user-group --home-dir /var/lib/fedra fedra \
         /testbed/aggregator /testbed/defense /testbed/operator \
         $(seq -f /testbed/site-%g 4) $(seq -f /testbed/extractor-%g 4)
 COPY --from=build /opt/fedra /opt/fedra
+# With the two MALLOC_ values, glibc reuses the buffers of messages and does not map each anew: see mallopt(3).
 ENV PATH=/opt/fedra/bin:$PATH FEDRA_HOME=/var/lib/fedra FEDRA_HTTP=0.0.0.0:9400 \
-    OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 GRPC_VERBOSITY=NONE
+    OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 GRPC_VERBOSITY=NONE \
+    MALLOC_MMAP_THRESHOLD_=8388608 MALLOC_TRIM_THRESHOLD_=16777216
 WORKDIR /var/lib/fedra
 USER 10001:10001
 HEALTHCHECK --interval=10s --timeout=10s --start-period=5m CMD ["python", "-Sc", \

@@ -22,7 +22,7 @@ def bare_federation(tmp_path):
 
 @pytest.fixture
 def federation(bare_federation):
-    """A running aggregator, and a defense service that accepts every update and model."""
+    """A running aggregator and defense service, with the shipped defence and gate."""
     bare_federation.start_defense()
     bare_federation.start_aggregator()
     return bare_federation

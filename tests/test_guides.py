@@ -21,10 +21,6 @@ from tests.support.federation import answers, eventually, metrics
 DOCS = Path(__file__).parents[1] / "docs"
 HTTP_PORTS = {"aggregator": 9400, "defense": 9401, "extractor": 9402, "site": 9403}
 DEFAULT_PORTS = (8443, 7001, 7002, 7003, *HTTP_PORTS.values())
-# The guides must work whatever a model makes of synthetic files.
-LENIENT = {f"FEDRA_GATE__{rate}": "0" for rate in ("RDR", "BDR", "FAMILY_RECALL")} | {
-    "FEDRA_MAX_FALSE_ALARMS": "1"
-}
 
 
 def blocks(text, language):
@@ -38,9 +34,7 @@ class Reader:
         self.text, self._folder, self._services = (DOCS / guide).read_text(), folder, services
         sections = (section.partition("\n") for section in self.text.split("\n## "))
         self.unread = {title: blocks(body, "sh") for title, _, body in sections if blocks(body, "sh")}
-        self._environment = (
-            os.environ | LENIENT | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-        )
+        self._environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
     def follow(self, *titles):
         for title in titles or list(self.unread):

@@ -1,3 +1,5 @@
+"""`python -m fedra`."""
+
 from fedra.cli.main import main
 
 if __name__ == "__main__":

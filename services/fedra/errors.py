@@ -1,6 +1,9 @@
 """Errors that explain themselves to a person."""
 
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class FedraError(Exception):
@@ -27,6 +30,10 @@ class StoreError(FedraError):
     """A service's stored state cannot be read or written."""
 
 
+class DamagedRecordError(StoreError):
+    """One record of a site's store cannot be decrypted. The others are unharmed."""
+
+
 class LimitError(FedraError):
     """An input is past a stated limit."""
 
@@ -35,14 +42,19 @@ class UnavailableError(FedraError):
     """A service cannot answer now. The same call may work later."""
 
 
+class InternalError(UnavailableError):
+    """A service met an error that it did not expect. Its log has the cause."""
+
+
 class RefusedError(FedraError):
     """A service understood a request and will not carry it out."""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """Name each invalid value and what is wrong with it. The values may be secret and are left out."""
-    problems = (
-        (".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, "))
-        for problem in error.errors()
-    )
-    return "; ".join(f"{name}: {message}" if name else message for name, message in problems)
+    problems = []
+    for problem in error.errors():
+        name = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ")
+        problems.append(f"{name}: {message}" if name else message)
+    return "; ".join(problems)

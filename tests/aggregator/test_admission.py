@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fedra.aggregator.exchange import OpenRound
 from fedra.aggregator.runs import Run
-from fedra.aggregator.site_calls import admit
+from fedra.aggregator.site_calls import receive_answer
 from fedra.data.labels import Classes
 from fedra.learning.recipes import RunSettings, make_plan
 from fedra.rpc.blobs import Blob, Reader, stream
@@ -27,7 +27,7 @@ def test_a_damaged_update_is_either_sound_or_rejected_with_a_cause(edits, sample
     for place, length, patch in edits:
         content[place : place + length] = patch
     request = stream(PushUpdateRequest, [bytes(content)], samples=samples, report=EMPTY_REPORT)
-    answer = admit("a", ROUND, Reader(request))
+    answer = receive_answer("a", ROUND, Reader(request))
     if answer.update:
         assert answer.update.weights.shape == (PLAN.network.size,)
         assert np.isfinite(answer.update.weights).all()

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedra.aggregator import audit
-from fedra.aggregator.database import open_database
+from fedra.aggregator.database import aggregator_database
 from fedra.errors import TrustError
 
 ENTRIES = 300
@@ -11,7 +11,7 @@ ENTRIES = 300
 
 @pytest.fixture(scope="module")
 def log(tmp_path_factory):
-    database = open_database(tmp_path_factory.mktemp("audit") / "db")
+    database = aggregator_database(tmp_path_factory.mktemp("audit")).open()
     with database.transaction():
         for number in range(ENTRIES):
             audit.record(database, "event", detail=number)

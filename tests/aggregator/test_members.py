@@ -71,13 +71,13 @@ def test_revocation_cuts_an_open_connection_and_drops_the_pending_update(federat
     bad.answer(1)
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(bad.pull)
-        federation.call("SetSiteStatus", name="bad", status="revoked")
+        federation.operator.set_site_status("bad", "revoked")
         good.answer()
         with pytest.raises(TrustError, match="revoked"):
             waiting.result()
     assert [verdict.site for verdict in eventually(federation.history)[0].verdicts] == ["good"]
     with pytest.raises(RefusedError, match="only a new invitation"):
-        federation.call("SetSiteStatus", name="bad", status="active")
+        federation.operator.set_site_status("bad", "active")
 
 
 @pytest.mark.parametrize("joined", [True, False])
@@ -85,7 +85,7 @@ def test_revocation_voids_earlier_invitations_but_not_later_ones(federation, joi
     if joined:
         federation.join("a")
     spare = federation.invite("a")
-    federation.call("SetSiteStatus", name="a", status="revoked")
+    federation.operator.set_site_status("a", "revoked")
     with pytest.raises(TrustError, match="revoked after"):
         federation.join("a", spare)
     Puppet(federation, "a").appear()
@@ -93,10 +93,10 @@ def test_revocation_voids_earlier_invitations_but_not_later_ones(federation, joi
 
 def test_a_suspended_site_gets_no_task_until_it_is_resumed(federation):
     site = Puppet(federation, "a")
-    federation.call("SetSiteStatus", name="a", status="suspended")
+    federation.operator.set_site_status("a", "suspended")
     federation.start_run(quorum=1)
     assert site.pull(seconds=0.3) is None
-    federation.call("SetSiteStatus", name="a", status="active")
+    federation.operator.set_site_status("a", "active")
     assert site.pull()
 
 

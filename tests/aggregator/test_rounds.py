@@ -1,5 +1,8 @@
 """Rounds, against sites that misbehave."""
 
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -10,6 +13,14 @@ from fedra.learning.rounds import COUNT_CAP
 from fedra.v1 import federation_pb2 as pb
 from tests.support.federation import eventually, metrics, trusted_samples
 from tests.support.puppet import Puppet
+
+
+@pytest.fixture
+def federation(bare_federation):
+    """Under plain FedAvg, whose result can be worked out by hand."""
+    bare_federation.start_defense(rule="none")
+    bare_federation.start_aggregator()
+    return bare_federation
 
 
 @pytest.fixture
@@ -156,7 +167,7 @@ def test_the_default_quorum_is_a_majority_of_the_members_that_are_willing(federa
     federation.start_run()
     assert "3 can train, and the quorum is 4; d sits out: has not called yet" in remark(federation, "waiting")
     for name in "de":
-        federation.call("SetSiteStatus", name=name, status="revoked")
+        federation.operator.set_site_status(name, "revoked")
     assert sites[0].pull()
     assert federation.operator.run().awaited == ["a", "b", "c"]
 
@@ -167,7 +178,7 @@ def test_a_site_revoked_while_the_defence_is_away_is_not_averaged(federation, si
     for site in sites:
         site.answer()
     remark(federation, "the defense service")
-    federation.call("SetSiteStatus", name="a", status="revoked")
+    federation.operator.set_site_status("a", "revoked")
     federation.start_defense()
     play(federation, sites[1:], rounds=1)
     assert [verdict.site for verdict in federation.history()[0].verdicts] == ["b", "c"]
@@ -181,6 +192,7 @@ def test_a_mistake_at_the_defense_service_can_be_mended_in_mid_run(federation, s
     for site in sites:
         site.answer()
     remark(federation, "lacks")
+    assert federation.operator.run().stuck
     federation.stop("defense")
     federation.start_defense()
     eventually(federation.history)
@@ -199,6 +211,7 @@ def test_nothing_is_averaged_while_the_defense_service_is_down(federation, sites
         site.answer(1)
     remark(federation, "waiting for the defense service")
     assert not federation.history()
+    assert not federation.operator.run().stuck
     federation.start_defense()
     np.testing.assert_allclose(step_of_round_one(sites[0]), 1, atol=1e-5)
 
@@ -208,7 +221,7 @@ def test_after_a_restart_the_quickest_sites_do_not_have_the_round_to_themselves(
     federation.stop("aggregator")
     federation.start_aggregator()
     for site in sites:
-        site.link.close()
+        site.channel.close()
         site.answer()
     assert len(eventually(federation.history)[0].verdicts) == 3
 
@@ -229,10 +242,10 @@ def test_a_stopped_run_stays_stopped_and_makes_way_for_the_next(federation, site
     assert sites[0].pull()
     with pytest.raises(RefusedError, match="run 1 is running"):
         federation.start_run()
-    assert federation.call("StopRun").run.state == "stopped"
+    assert federation.operator.stop_run().state == "stopped"
     federation.stop("aggregator")
     federation.start_aggregator()
-    sites[0].link.close()
+    sites[0].channel.close()
     assert federation.operator.run().state == "stopped"
     assert sites[0].push().receipt == pb.RECEIPT_IGNORED
     assert federation.start_run().quorum == 2
@@ -244,3 +257,14 @@ def test_a_run_that_cannot_be_planned_is_refused_at_once(federation):
         federation.start_run(fields=["NoSuchField"])
     with pytest.raises(RefusedError, match="larger than"):
         federation.start_run(hidden=[100_000, 100_000])
+
+
+def test_a_run_whose_checkpoint_is_damaged_fails_with_the_cause_and_makes_way(federation, sites):
+    federation.start_run()
+    federation.stop("aggregator")
+    with closing(sqlite3.connect(federation.folder / "aggregator" / "aggregator.db")) as database, database:
+        database.execute("UPDATE checkpoints SET weights = substr(weights, 1, 500)")
+    federation.start_aggregator()
+    ended = federation.await_end()
+    assert (ended.state, ended.remark) == ("failed", "the weights are not valid safetensors")
+    assert federation.start_run().state == "running"

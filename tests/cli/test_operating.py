@@ -9,7 +9,6 @@ from fedra.errors import RefusedError, StoreError, TrustError
 from fedra.learning import model_file
 from fedra.trust import signing
 from tests.support.commands import fedra_json
-from tests.support.federation import OPEN_GATE
 from tests.support.puppet import Puppet
 
 
@@ -67,7 +66,12 @@ def test_a_model_is_signed_only_once_it_is_approved(operator, train, tmp_path):
     assert b"north" not in (tmp_path / "m").read_bytes()
 
 
-def test_a_later_run_starts_from_a_release_and_can_be_rolled_back(operator, train, tmp_path):
+def test_a_later_run_starts_from_a_release_and_can_be_rolled_back(federation, operator, tmp_path):
+    def train(*options):
+        operator("run", "start", "--rounds", 8, "--quorum", 1, *options)
+        operator("run", "watch", lines=True)
+
+    federation.start_site("north", seed=1)
     train()
     operator("models", "approve", 1)
     (tmp_path / "classes").write_text("Newcomer, other name\n")
@@ -82,7 +86,7 @@ def test_a_later_run_starts_from_a_release_and_can_be_rolled_back(operator, trai
 
 def test_a_model_that_fails_the_gate_cannot_be_approved(federation, operator, train):
     federation.stop("defense")
-    federation.start_defense(gate=OPEN_GATE | {"rdr": 1, "bdr": 1})
+    federation.start_defense(gate={"rdr": 1, "bdr": 1})
     train()
     assert "below the floor" in str(operator("models", "list")[0]["gate"]["reasons"])
     with pytest.raises(RefusedError, match="failed-gate"):

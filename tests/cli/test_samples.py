@@ -7,9 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from fedra.cli.main import build_app
+from fedra.data.labels import Classes
 from fedra.data.schema import PE_FIELDS
 from fedra.errors import DataError, SettingsError
-from fedra.site.store.samples import open_store
+from fedra.site.store.opening import open_store
 from tests.scanning.specimens import aes_zipped, zipcrypto_zipped, zipped
 from tests.support.commands import fedra, fedra_json
 from tests.support.sites import lone_site, program, put, sha256
@@ -80,10 +81,10 @@ def test_extracted_records_are_the_same_samples_as_their_files(tmp_path, setting
     assert not fedra_json("import", "records")["complete"]
     assert fedra_json("import", "akira=records")["new"] == {"akira": 2}
     with open_store(settings) as store:
-        values, revision = store.samples(PE_FIELDS).values, store.revision
+        values, revision = store.samples(PE_FIELDS, Classes(families=["any"])).samples.values, store.revision
         assert fedra_json("import", "akira=lab")["known"] == {"akira": 2}
         assert store.revision == revision
-        assert np.array_equal(store.samples(PE_FIELDS).values, values)
+        assert np.array_equal(store.samples(PE_FIELDS, Classes(families=["any"])).samples.values, values)
 
 
 @pytest.mark.parametrize(

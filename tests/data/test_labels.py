@@ -37,7 +37,7 @@ def test_an_operators_list(tmp_path):
     written = ["revil", "RANSOM:WIN32/REVIL", "Hive", "trusted", "Unknown", "Akira"]
     labels = np.array([normalise(label) for label in written])
     assert classes.targets(labels).tolist() == [1, 1, 2, 0, UNKNOWN_TARGET, UNMAPPED_TARGET]
-    assert classes.spell(labels).tolist() == [
+    assert classes.resolve_aliases(labels).tolist() == [
         "sodinokibi",
         "sodinokibi",
         "hive",

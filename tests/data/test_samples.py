@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedra.data.reader import Folder, Table, sources
+from fedra.data.reader import find_sources
 from fedra.data.samples import Samples, matrix, row_hashes
 from fedra.errors import DataError
 
@@ -42,11 +42,15 @@ def test_a_rows_hash_does_not_depend_on_its_place():
 
 
 def test_what_a_data_argument_names(tmp_path):
+    def labels(data):
+        return [source.label for source in find_sources(str(data), tmp_path, True, problems.append)]
+
+    problems = []
     for name in ("Goodware", "Hive", ".git"):
         (tmp_path / name).mkdir()
-    (table := tmp_path / "a=b.csv").touch()
-    assert sources(str(table)) == [Table(table)]
-    assert [folder.label for folder in sources(str(tmp_path))] == ["benign", "hive"]
-    assert sources(f"REvil={tmp_path}") == [Folder(tmp_path, "revil")]
-    with pytest.raises(DataError, match="not a table, a folder"):
-        sources(str(tmp_path / "absent"))
+        (tmp_path / name / "file").touch()
+    (tmp_path / "a=b.csv").touch()
+    assert labels("a=b.csv") == [None]
+    assert labels(tmp_path) == ["benign", "hive", None]
+    assert labels(f"REvil={tmp_path}") == ["revil"] * 3
+    assert (labels("absent"), problems) == ([], ["absent is not a table, a folder or LABEL=PATH"])

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedra.data import sheets, tables
+from fedra.data.schema import is_pe
 from fedra.data.tables import read_rows, read_samples, read_text
 from fedra.errors import DataError, FedraError
 
@@ -81,7 +82,7 @@ def test_another_encoding_matters_only_in_the_cells_that_are_used(table):
 def test_any_other_table_keeps_its_numeric_columns(table):
     path = table("Rate;Machine;spare;on;note;Class\n0,5;1;;true;x;0.0\n1.234,5;2;;FALSE;y;1.0\n")
     samples = read_samples(path, ignore=["NOTE"])
-    assert (samples.fields, samples.is_pe) == (("Rate", "Machine", "on"), False)
+    assert (samples.fields, is_pe(samples.fields)) == (("Rate", "Machine", "on"), False)
     assert samples.values.tolist() == [[0.5, 1, 1], [1234.5, 2, 0]]
     assert samples.labels.tolist() == ["benign", "1"]
     assert read_samples(path, fields=["spare", "rate"]).fields == ("spare", "rate")

@@ -8,12 +8,14 @@ from fedra.data.labels import Classes
 from fedra.data.samples import Samples
 from fedra.defense.rule import Inspection
 from fedra.learning.encoders import ScalingEncoder
+from fedra.learning.model import Model
 from fedra.learning.network import Network
 from fedra.learning.plan import Plan, Training
 from fedra.learning.rounds import Update
+from fedra.reporting.results import Results
 from fedra.testbed.layout import Layout, partition_samples
-from fedra.testbed.results import summarise
-from fedra.testbed.simulation import Scenario, simulate
+from fedra.testbed.simulation import simulate
+from fedra.testbed.trial import Trial
 
 FIELDS = tuple(f"f{number}" for number in range(12))
 CLASSES = Classes(families=("amber", "coral"))
@@ -45,9 +47,12 @@ def layout(sites=5, partition="iid", rows=100):
 
 
 def run(defense, attack="none", sites=5, attackers=2, partition="iid", rounds=5):
-    scenario, laid_out = Scenario(rounds, defense, attack, attackers), layout(sites, partition)
-    outcome = simulate(PLAN, laid_out, scenario)
-    return summarise(outcome.model, laid_out.test, outcome.history, scenario.attacking(laid_out))
+    trial, laid_out = (
+        Trial(rounds=rounds, defense=defense, attack=attack, attackers=attackers),
+        layout(sites, partition),
+    )
+    outcome = simulate(Model.untrained(PLAN), laid_out, trial)
+    return Results.of(outcome.history, trial.poisoners).measured(outcome.model, laid_out.test).model_dump()
 
 
 def inspection(weights, sent, state=None, counts=None, round=1):

@@ -8,14 +8,17 @@ from sklearn.datasets import load_iris
 
 from fedra.data.samples import Samples
 from fedra.defense.layered import STAGES, Layered
+from fedra.learning.model import Model
 from fedra.learning.recipes import make_plan
 from fedra.learning.rounds import apply_decision
+from fedra.reporting.results import Results
 from fedra.testbed import synthetic
 from fedra.testbed.attacks import ATTACKS
 from fedra.testbed.attacks.data_poisoning import LabelFlip
 from fedra.testbed.layout import split_dataset
-from fedra.testbed.results import summarise, targeted_passed
-from fedra.testbed.simulation import Scenario, simulate
+from fedra.testbed.results import targeted_passed
+from fedra.testbed.simulation import simulate
+from fedra.testbed.trial import Trial
 from tests.defense.federation import PLAN, accepted, inspection, layout, run
 
 
@@ -77,9 +80,9 @@ def test_a_backdoor_in_header_fields_is_kept_out(headers):
     plan, laid_out = headers
     passed = {}
     for defense in ("none", "oracle", "default"):
-        scenario = Scenario(4, defense, "backdoor", 2)
-        outcome = simulate(plan, laid_out, scenario)
-        passed[defense] = targeted_passed(outcome.model, laid_out, scenario)
+        trial = Trial(rounds=4, defense=defense, attack="backdoor", attackers=2)
+        outcome = simulate(Model.untrained(plan), laid_out, trial)
+        passed[defense] = targeted_passed(outcome.model, laid_out, trial)
     assert passed["default"] < passed["oracle"] + 0.1 < passed["none"] - 0.3
     assert "backdoor" in outcome.history[-1].verdicts[0].reasons[-1]
 
@@ -91,8 +94,10 @@ def test_a_family_that_one_site_alone_knows_is_learnt(headers):
     sites["site-5"] = laid_out.sites["site-5"]
     reference = laid_out.reference.take(laid_out.reference.labels != family)
     laid_out, own = replace(laid_out, sites=sites, reference=reference), sites["site-5"]
-    outcome = simulate(plan, laid_out, Scenario(8))
-    result = summarise(outcome.model, own.take(own.labels == family), outcome.history, ())
+    outcome = simulate(Model.untrained(plan), laid_out, Trial(rounds=8))
+    result = (
+        Results.of(outcome.history, ()).measured(outcome.model, own.take(own.labels == family)).model_dump()
+    )
     assert result["honest_rejected"] == 0
     assert result["accuracy"] > 0.6
 
@@ -127,8 +132,10 @@ def test_a_site_that_sits_a_round_out_keeps_its_record(start):
 @pytest.mark.parametrize("rows", [0, 1])
 def test_without_both_kinds_of_reference_sample_the_other_stages_still_work(rows):
     laid_out = replace(layout(), reference=layout().reference.take(np.arange(rows)))
-    outcome = simulate(PLAN, laid_out, Scenario(4, "default", "scale", 1))
-    result = summarise(outcome.model, laid_out.test, outcome.history, ["site-1"])
+    outcome = simulate(
+        Model.untrained(PLAN), laid_out, Trial(rounds=4, defense="default", attack="scale", attackers=1)
+    )
+    result = Results.of(outcome.history, ["site-1"]).measured(outcome.model, laid_out.test).model_dump()
     assert result["attackers_rejected"] == 1
     assert result["accuracy"] > 0.9
 
@@ -144,5 +151,5 @@ def test_honest_sites_are_kept_on_a_table_with_few_columns():
     labels = np.array(["benign", "one", "other"])[iris.target]
     layout = split_dataset(Samples(tuple(iris.feature_names), iris.data, labels), 10, "iid", seed=0)
     plan = make_plan("default", layout.reference.fields, layout.classes, layout.reference)
-    history = simulate(plan, layout, Scenario(rounds=8)).history
+    history = simulate(Model.untrained(plan), layout, Trial(rounds=8)).history
     assert np.mean([not verdict.accepted for record in history for verdict in record.verdicts]) <= 0.05

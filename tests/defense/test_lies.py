@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 from fedra.learning.metrics import headline
+from fedra.learning.model import Model
 from fedra.learning.reports import EDGES, Report
 from fedra.testbed.attacks.attack import Attack
 from fedra.testbed.attacks.data_poisoning import Hide
-from fedra.testbed.simulation import Scenario, simulate
+from fedra.testbed.simulation import simulate
+from fedra.testbed.trial import Trial
 from tests.defense.federation import PLAN, layout
 
 LOWEST, HIGHEST = np.eye(len(EDGES) + 1, dtype=np.int64)[[0, -1]] * 10**9
@@ -60,7 +62,11 @@ class ManyPoisonedSamples(ManySamples):
 @cache
 def outcome(liar):
     plan, laid_out = PLAN.model_copy(update={"false_alarms": 0.05}), layout(10, rows=400)
-    model = simulate(plan, laid_out, Scenario(3, "default", f"{__name__}:{liar.__name__}", 4)).model
+    model = simulate(
+        Model.untrained(plan),
+        laid_out,
+        Trial(rounds=3, defense="default", attack=f"{__name__}:{liar.__name__}", attackers=4),
+    ).model
     return model, headline(model, laid_out.test)
 
 

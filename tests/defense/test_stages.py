@@ -98,11 +98,11 @@ def test_a_large_reference_set_is_sampled_anew_each_round():
 
 
 def test_the_probes_gradient_is_that_of_its_loss():
-    probe = ReferenceBatch.of(inspection(START.weights, HONEST))
-    answers = probe.answers(START.weights)
-    nudge = 1e-6 * np.random.default_rng(0).normal(size=answers.shape)
-    loss, gradient = probe.loss(answers)
-    assert probe.loss(answers + nudge)[0] - loss == pytest.approx(np.vdot(gradient, nudge), rel=1e-3)
+    batch = ReferenceBatch.of(inspection(START.weights, HONEST))
+    logits = batch.logits(START.weights)
+    nudge = 1e-6 * np.random.default_rng(0).normal(size=logits.shape)
+    loss, gradient = batch.loss(logits)
+    assert batch.loss(logits + nudge)[0] - loss == pytest.approx(np.vdot(gradient, nudge), rel=1e-3)
 
 
 @given(st.lists(st.tuples(st.integers(-40, 35), st.integers(1, 10**12)), min_size=1, max_size=6))
@@ -111,18 +111,21 @@ def test_whatever_is_sent_the_model_moves_no_farther_than_a_usual_update_allows(
     sent = [START.weights + 10.0**power * random.normal(size=len(START.weights)) for power, _ in sites]
     asked = inspection(START.weights, [*HONEST * 2, *sent], START.defense, [100] * 8 + [n for _, n in sites])
     decision = Layered().inspect(asked)
-    moved = apply_decision(START, asked.updates, replace(decision, aggregate=None)).weights - START.weights
+    moved = apply_decision(START, asked.updates, decision).weights - START.weights
+    level_shift = max(abs(verdict.scores.get("level", 0)) for verdict in decision.verdicts)
+    assert level_shift <= 12
+    bias = to_benign(PLAN) != 0  # `level` moves this one weight, by as much as its verdicts say
+    longest = 1.3 * max(np.linalg.norm(model - START.weights) for model in HONEST) + 1e-4
+    assert abs(moved[bias].item()) <= longest + level_shift
     assert min(weights(decision)) >= 0
     assert sum(weights(decision)) <= 1 + 1e-9
-    assert (
-        np.linalg.norm(moved) <= 1.3 * max(np.linalg.norm(model - START.weights) for model in HONEST) + 1e-4
-    )
+    assert np.linalg.norm(moved[~bias]) <= longest
 
 
 def test_a_family_that_the_reference_set_lacks_costs_nothing():
     asked = inspection(START.weights, HONEST)
-    probe = ReferenceBatch.of(
+    batch = ReferenceBatch.of(
         replace(asked, reference=asked.reference.take(asked.reference.labels != "coral"))
     )
-    answers = probe.answers(START.weights)
-    assert probe.loss(answers + np.array([0, 0, 9]))[0] == probe.loss(answers)[0]
+    logits = batch.logits(START.weights)
+    assert batch.loss(logits + np.array([0, 0, 9]))[0] == batch.loss(logits)[0]

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from fedra import __version__
 from fedra.errors import SettingsError
 from fedra.testbed.containers.compose import main
-from fedra.testbed.trial import choose
+from fedra.testbed.trial import Trial
 from tests.deploy.shell import Operator, attempt, run, unique_name, until
 from tests.support.commands import FEDRA
 
@@ -14,7 +15,8 @@ from tests.support.commands import FEDRA
 def test_variables_fill_in_what_options_leave_out(monkeypatch):
     for name, value in {"SITES": "9", "ATTACK": "hide", "ROUNDS": "", "IGNORE_COLUMNS": "a b, c,"}.items():
         monkeypatch.setenv(f"TESTBED_{name}", value)
-    testbed = choose(sites=5)
+    monkeypatch.setenv("TESTBED_SITES", "5")
+    testbed = Trial.from_environment()
     assert (testbed.sites, testbed.attack, testbed.attackers) == (5, "hide", 2)
     assert testbed.ignore_columns == ("a b", "c")
 
@@ -23,7 +25,7 @@ def test_variables_fill_in_what_options_leave_out(monkeypatch):
 def test_a_bad_variable_is_named(monkeypatch, name, value):
     monkeypatch.setenv(f"TESTBED_{name}", value)
     with pytest.raises(SettingsError, match=name.lower()):
-        choose()
+        Trial.from_environment()
 
 
 def test_an_interrupted_set_up_starts_over_and_a_finished_one_is_kept(monkeypatch, tmp_path):
@@ -87,7 +89,9 @@ def test_a_run_survives_each_fault_and_down_leaves_nothing(name):
 
 @pytest.mark.compose
 def test_it_leaves_alone_what_it_did_not_label(name):
-    stranger = run("docker", "create", "--name", f"fedra.{name}.aggregator", "fedra-core:0.1.0").strip()
+    stranger = run(
+        "docker", "create", "--name", f"fedra.{name}.aggregator", f"fedra-core:{__version__}"
+    ).strip()
     try:
         assert "already in use" in attempt(*FEDRA, "testbed", "up", "--sites", 1, "--name", name).stderr
         assert "no testbed" in attempt(*FEDRA, "testbed", "start", "aggregator", "--name", name).stderr

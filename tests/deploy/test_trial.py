@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.deploy.shell import CHART, PATIENCE, Operator, attempt, metric, run, until
-from tests.support.federation import OPEN_GATE
 
 pytestmark = pytest.mark.kube
 
@@ -56,10 +55,7 @@ def trial(new_namespace):
     values = {
         "mode": "trial",
         "image": {"registry": os.environ.get("REGISTRY", "")},
-        "trial": {"sites": 2, "rounds": 3},
-        # Any model is released and installed, however good.
-        "defense": {"settings": {"gate": OPEN_GATE}},
-        "site": {"settings": {"max_false_alarms": 1}},
+        "trial": {"sites": 2, "rounds": 8},
     }
     result = trial.helm("install", "--set-json", json.dumps(values))
     assert result.returncode == 0, result.stderr
@@ -71,7 +67,7 @@ def await_model(trial, version):
 
 
 def test_it_trains_to_the_end_and_says_how_to_scan(trial):
-    assert trial.operator.await_finish()["committed_rounds"] == 3
+    assert trial.operator.await_finish()["committed_rounds"] == 8
     await_model(trial, 1)
     hint = until(
         lambda: re.search("Scan a file: (.*) < FILE", trial.kubectl("logs", "deploy/fedra-operator"))

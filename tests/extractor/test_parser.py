@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.agreement import full_parse
-from fedra.data.extraction import NOT_PE
+from fedra.data.extraction import FailureKind
 from fedra.data.schema import PE_FIELDS
 from fedra.extractor.parser import parse_bytes, parse_file
 from fedra.testbed.synthetic_pe import AMD64, ARM64, I386, Blueprint, build
@@ -36,7 +36,7 @@ def test_every_field_agrees_with_a_full_parse(machine):
         9,
         2,
     )
-    assert (found.sha256, found.flags, found.error) == (hashlib.sha256(content).hexdigest(), (), None)
+    assert (found.sha256, found.flags, found.failure) == (hashlib.sha256(content).hexdigest(), (), None)
 
 
 def test_what_the_format_leaves_out_is_zero_as_in_public_tables():
@@ -69,22 +69,22 @@ def test_trouble_becomes_flags():
 
 
 def test_damage_differs_from_other_content():
-    assert parse_bytes(b"").error == parse_bytes(b"hello").error == NOT_PE
-    assert parse_bytes(PROGRAM[:0x90]).error.startswith("damaged PE file")
+    assert parse_bytes(b"").failure.kind == parse_bytes(b"hello").failure.kind == FailureKind.NOT_PE
+    assert parse_bytes(PROGRAM[:0x90]).failure.reason.startswith("damaged PE file")
 
 
 def test_odd_paths_are_errors(tmp_path):
     os.mkfifo(tmp_path / "fifo")
     (tmp_path / "empty").touch()
-    assert parse_file(tmp_path / "fifo").error == "not a regular file"
-    assert parse_file(tmp_path / "empty").error == NOT_PE
-    assert parse_file(tmp_path / "gone").error == "cannot be read: No such file or directory"
+    assert parse_file(tmp_path / "fifo").failure.reason == "not a regular file"
+    assert parse_file(tmp_path / "empty").failure.kind == FailureKind.NOT_PE
+    assert parse_file(tmp_path / "gone").failure.reason == "cannot be read: No such file or directory"
 
 
 @given(damaged(PROGRAM) | damaged(WIDE))
 def test_a_damaged_file_gives_an_error_or_what_pefile_gives(content):
     found = parse_bytes(content)
-    assert bool(found.error) != bool(found.fields)
+    assert bool(found.failure) != bool(found.fields)
     if found.fields:
         try:
             expected = full_parse(content)

@@ -43,7 +43,7 @@ def test_threads_share_a_pool():
 def test_an_endless_input_is_read_lazily():
     taken = itertools.count()
     with Pool(1) as pool:
-        assert next(pool.extract(PROGRAM for _ in taken)).error is None
+        assert next(pool.extract(PROGRAM for _ in taken)).failure is None
     assert next(taken) < 10
 
 
@@ -58,8 +58,8 @@ def test_a_hung_worker_costs_one_file(workers):
         workers()[0].suspend()
         late, following = pool.extract([PROGRAM, PROGRAM])
         assert len(workers()) == 1
-    assert (late.error, late.sha256) == ("parsing took longer than 2 s", following.sha256)
-    assert following.error is None
+    assert (late.failure.reason, late.sha256) == ("parsing took longer than 2 s", following.sha256)
+    assert following.failure is None
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
@@ -69,7 +69,7 @@ def test_the_memory_limit_stops_content_but_not_a_larger_file_on_disk(tmp_path):
         file.truncate(128 << 20)
     with Pool(1, memory_mb=64) as pool:
         in_memory, on_disk = pool.extract([PROGRAM + bytes(64 << 20), tmp_path / "large"])
-    assert in_memory.error == "parsing needs more than 64 MB"
+    assert in_memory.failure.reason == "parsing needs more than 64 MB"
     assert on_disk.fields == parse_bytes(PROGRAM).fields
 
 
@@ -77,7 +77,7 @@ def test_workers_import_nothing_from_the_current_folder(tmp_path, monkeypatch):
     (tmp_path / "pefile.py").write_text("raise SystemExit")
     monkeypatch.chdir(tmp_path)
     with Pool(1) as pool:
-        assert next(pool.extract([PROGRAM])).error is None
+        assert next(pool.extract([PROGRAM])).failure is None
 
 
 def test_workers_stay_small():

@@ -1,41 +1,33 @@
-"""A party that sends itself SIGKILL at chosen points.
+"""A party that sends itself SIGKILL at chosen fault points.
 
-Each file in its home's `crashes` folder holds one point: a function, whether before or after it, and at
-which call. The file goes as the point is reached, so the restarted party gets past it.
+Each file in its home's `crashes` folder holds a point's name, and the time that it is reached at which to
+die. The file goes as that happens, so the restarted party gets past it.
 """
 
 import json
 import os
 import signal
 import sys
-from itertools import count
+from collections import Counter
 from pathlib import Path
-from pkgutil import resolve_name
 
-from fedra.testbed.entrypoint import main
+from fedra.runtime import faults
+from fedra.testbed import entrypoint
 
 
-def plant(path):
-    target, when, call = json.loads(path.read_text())
-    owner, _, name = target.rpartition(".")
-    owner, calls = resolve_name(owner), count(1)
-    function = getattr(owner, name)
+def plant(folder):
+    planted = {tuple(json.loads(path.read_text())): path for path in folder.glob("*")}
+    reached = Counter()
 
-    def reach(moment):
-        if moment == when and next(calls) == call:
+    def crash(name):
+        reached[name] += 1
+        if path := planted.get((name, reached[name])):
             path.unlink()
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def mined(*arguments, **options):
-        reach("before")
-        result = function(*arguments, **options)
-        reach("after")
-        return result
-
-    setattr(owner, name, mined)
+    faults.listeners.append(crash)
 
 
 if __name__ == "__main__":
-    for point in Path(sys.argv[2], "crashes").glob("*"):
-        plant(point)
-    main(*sys.argv[1:])
+    plant(Path(sys.argv[2], "crashes"))
+    entrypoint.main(*sys.argv[1:])

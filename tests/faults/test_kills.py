@@ -19,50 +19,25 @@ KILLS_AT_RANDOM_TIMES = 10
 
 # Points that a run passes once, and those that it passes in every round.
 ONCE = {
-    "aggregator": [
-        "after aggregator.members.Members.enrol",
-        "before aggregator.runs.Runs.start",
-        "after aggregator.runs.Runs.start",
-        "after aggregator.defense_client.DefenseClient.gate",
-        "after aggregator.releases.Releases.add",  # inside the transaction that ends the run
-        "after aggregator.releases.Releases.approve",
-        "before aggregator.site_calls.SiteCalls.FetchRelease",
-    ],
-    "defense": ["after defense.service.first_model", "after defense.gate.judge"],
-    "site-2": [
-        "after site.joining.write_atomically",
-        "after rpc.extraction.RemoteExtractor._send",
-        "after site.shelf.Shelf._fetch",
-        "after site.shelf.write_atomically",
-    ],
-    **dict.fromkeys(
-        ("extractor-1", "extractor-2", "extractor-3"),
-        ("before extractor.pool.Pool.extract", "after extractor.service._Calls.Extract"),
+    "aggregator": (
+        "migration-applied", "site-enrolled", "run-prepared", "run-started", "model-judged", "model-added",
+        "model-approved", "release-requested",
     ),
-}
+    "defense": ("run-planned", "gate-decided"),
+    "site-2": (
+        "migration-committed", "certificate-received", "files-extracted", "release-fetched",
+        "release-written",
+    ),
+    **{f"extractor-{number}": ("extraction-requested", "extraction-done") for number in (1, 2, 3)},
+}  # fmt: skip
 EACH_ROUND = {
-    "aggregator": [
-        "after aggregator.round.Round.task_for",
-        "after aggregator.site_calls.admit",
-        "after aggregator.board.Board.answer",
-        "before aggregator.defense_client.DefenseClient.inspect",
-        "after aggregator.defense_client.DefenseClient.inspect",
-        "after aggregator.runs.Runs._save",  # inside the round's transaction
-        "after aggregator.audit.record",
-        "after aggregator.runs.Runs.commit",
-    ],
-    "defense": [
-        "before defense.service._Calls.Inspect",
-        "before defense.layered.Layered.inspect",
-        "after defense.service._Calls.Inspect",
-    ],
-    "site-2": [
-        "after site.participant.Participant._assignment",
-        "before site.participant.Participant._sender",
-        "after site.participant.Participant._sender",
-        "after site.participant.Participant.step",
-    ],
-}
+    "aggregator": (
+        "task-assigned", "update-admitted", "update-taken", "round-collected", "round-decided",
+        "checkpoint-saved", "audit-entry-written", "round-committed",
+    ),
+    "defense": ("inspection-requested", "updates-received", "updates-inspected"),
+    "site-2": ("task-received", "task-done", "update-recorded", "update-sent"),
+}  # fmt: skip
 
 
 def plant_crashes(folder, chance):
@@ -71,9 +46,8 @@ def plant_crashes(folder, chance):
         (name, point, call) for name, listed in EACH_ROUND.items() for point in listed for call in (1, 2)
     ]
     for number, (name, point, call) in enumerate(chance.sample(points, len(points))):
-        when, target = point.split()
         (folder / name / "crashes").mkdir(exist_ok=True)
-        (folder / name / "crashes" / str(number)).write_text(json.dumps([f"fedra.{target}", when, call]))
+        (folder / name / "crashes" / str(number)).write_text(json.dumps([point, call]))
 
 
 def finish(processes, kill_times=()):
@@ -119,11 +93,6 @@ def test_a_run_with_fifty_kills_ends_exactly_as_an_undisturbed_one(tmp_path, mon
     for disturbed in (False, True):
         folder = tmp_path / str(disturbed)
         with provisioned(folder, sites=3, rounds=ROUNDS, attack="label-flip", attackers=1) as processes:
-            processes.settings["defense"] |= {
-                f"gate__{rate}": "0" for rate in ("rdr", "bdr", "family_recall")
-            }
-            for site in ("site-1", "site-2", "site-3"):
-                processes.settings[site]["max_false_alarms"] = "1"
             if disturbed:
                 processes.entry_point = "tests.faults.crashing"
                 plant_crashes(folder, chance)

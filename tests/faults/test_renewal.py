@@ -8,7 +8,6 @@ import pytest
 from fedra.testbed import synthetic
 from fedra.trust.authority import Authority
 from fedra.trust.credentials import Credentials, write_identity
-from fedra.v1.operator_pb2 import SetSiteStatusRequest
 from tests.faults.short_lived import LIFE
 from tests.support.federation import eventually, metrics
 from tests.support.processes import committed, provisioned
@@ -44,7 +43,6 @@ def test_a_run_outlives_its_first_certificates_and_a_revocation(tmp_path, monkey
         before = samples()
         synthetic.write_folder(tmp_path / "site-1" / "data", seed=99, per_family=0, benign=1)
         eventually(lambda: samples() > before)
-        with processes.operator().calling() as aggregator:
-            aggregator.SetSiteStatus(SetSiteStatusRequest(name="site-3", status="revoked"))
+        processes.operator().set_site_status("site-3", "revoked")
         assert sites_two_rounds_on() == ["site-1", "site-2"]
         processes.check()

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fedra.learning.rounds import (
+    Answer,
     Checkpoint,
     Decision,
     Update,
@@ -27,11 +28,11 @@ def test_only_accepted_changes_are_applied():
     start, updates = Checkpoint(np.float32([1])), [update("a", 3), update("b", 99)]
     verdicts = [Verdict("a", True, 0.5), Verdict("b", False, 0.5)]
     assert apply_decision(start, updates, Decision(verdicts)).weights.tolist() == [2]
-    assert apply_decision(start, updates, Decision(verdicts, aggregate=np.float32([7]))).weights.tolist() == [
-        7
-    ]
+    replacing = Decision(verdicts, aggregate=np.float32([7]))
+    assert apply_decision(start, updates, replacing).weights.tolist() == [7]
     assert start.weights.tolist() == [1]
-    assert accepted_reports({"a": "first", "b": "second", "c": "third"}, verdicts) == ["first", "third"]
+    answers = {"a": Answer("first"), "b": Answer("second"), "c": Answer("third")}
+    assert accepted_reports(answers, verdicts) == ["first", "third"]
 
 
 def test_picking_ignores_the_order_and_reaches_every_site():

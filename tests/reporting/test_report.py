@@ -92,11 +92,11 @@ def test_a_long_run_is_shown_in_spans_that_hide_no_rejection():
     assert page.cells("mixed")[0]["title"] == "a, rounds 761\u2013800: 1 of 40 rejected"
 
 
-@given(st.lists(st.tuples(st.none() | st.floats(0, 1), st.floats(-2, 2)), max_size=8))
+@given(st.lists(st.tuples(st.dictionaries(st.just("bdr"), st.floats(0, 1)), st.floats(-2, 2)), max_size=8))
 def test_every_point_lies_within_its_chart(rounds):
     history = [
-        round_of(number, [{"site": "a", "accepted": True, "scores": {"cka": cka}}], bdr=bdr)
-        for number, (bdr, cka) in enumerate(rounds, start=1)
+        round_of(number, [{"site": "a", "accepted": True, "scores": {"cka": cka}}], **figures)
+        for number, (figures, cka) in enumerate(rounds, start=1)
     ]
     results = Results(history=history)
     for chart in filter(None, (quality(results.history), similarity(results.history))):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fedra.data.extraction import Candidate, Place, Unanalysed
 from fedra.errors import ModelError
-from fedra.extractor.containers import unpack
+from fedra.extractor.containers import NOT_A_PROGRAM, unpack
 from fedra.extractor.files import parse_candidates
 from fedra.extractor.parser import parse_bytes
 from fedra.learning import model_file
@@ -19,7 +19,7 @@ from fedra.testbed import synthetic
 from tests.scanning.specimens import PROGRAM, damaged, extract_here, mailed, trained_model, zipped
 
 PROGRAM_ITEM = Candidate(Place("program"), PROGRAM)
-TEXT_ITEM = Unanalysed(Place("text"), "skipped", "text")
+TEXT_ITEM = Unanalysed(Place("text"), NOT_A_PROGRAM)
 
 
 def scan(content, model=None):
@@ -38,7 +38,7 @@ def read_ahead(items):
 def test_results_keep_the_order_of_the_items(contents, extract):
     places = [Place(str(number)) for number in range(len(contents))]
     items = [
-        Candidate(place, content) if content else Unanalysed(place, "skipped", "text")
+        Candidate(place, content) if content else Unanalysed(place, NOT_A_PROGRAM)
         for place, content in zip(places, contents, strict=True)
     ]
     verdicts = list(Scanner(trained_model()).files(parse_candidates(items, extract)))

@@ -22,7 +22,9 @@ def sites(bare_federation):
 
 def release(federation, sites, **settings):
     version = federation.train(quorum=len(sites), **settings).model_version
-    eventually(lambda: all(site.shelf.model and site.shelf.model.version == version for site in sites))
+    eventually(
+        lambda: all(site.installer.model and site.installer.model.version == version for site in sites)
+    )
     return version
 
 

@@ -30,7 +30,7 @@ def problems(federation, monkeypatch):
 def test_a_sound_site_has_no_problem_until_its_surroundings_fail(federation, problems):
     assert problems() == {}
     assert "max_epochs" in problems(limits__max_epochs="0")["run"]
-    federation.call("SetSiteStatus", name="a", status="revoked")
+    federation.operator.set_site_status("a", "revoked")
     assert "revoked" in problems()["membership"]
     assert (
         "not for the name localhost"

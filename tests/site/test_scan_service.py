@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import grpc
 import pytest
@@ -16,8 +17,10 @@ from fedra.rpc.channel import Channel
 from fedra.rpc.scan_client import ScanClient
 from fedra.site import scans as scan_calls
 from fedra.testbed import synthetic
+from fedra.trust import signing
 from fedra.trust.credentials import Credentials
 from fedra.trust.identity import Role, server_name
+from fedra.trust.keys import KeyPair
 from fedra.v1 import scan_pb2 as pb
 from fedra.v1.scan_pb2_grpc import ScanServiceStub
 from tests.scanning.specimens import aes_zipped, known_file, mailed, trained_model, zipped
@@ -33,13 +36,17 @@ def running(tmp_path_factory):
     with Federation(tmp_path_factory.mktemp("scans")) as federation:
         federation.start_aggregator()
         site = federation.start_site("a")
-        model_file.write(site.settings.home / "model.fedra", trained_model())
+        signer = KeyPair.read(federation.folder / "aggregator" / signing.SIGNER_KEY_FILE)
+        put(
+            site.settings.home / "model.fedra",
+            model_file.dump(trained_model(), partial(signing.sign, signer)),
+        )
         yield federation
 
 
 @pytest.fixture
 def site(running):
-    running.services["a"].shelf.model = trained_model()
+    running.services["a"].installer.model = trained_model()
     return running.services["a"]
 
 
@@ -147,10 +154,10 @@ def test_no_model_and_no_extractor_mean_try_again(running, site, link, monkeypat
         with link.calling(ScanServiceStub) as stub:
             return stub.ScanBatch.future(pb.ScanBatchRequest(uploads=[{"content": CLEAN}])).code()
 
-    site.shelf.model = None
+    site.installer.model = None
     assert status() == grpc.StatusCode.UNAVAILABLE
-    site.shelf.model = trained_model()
-    monkeypatch.setattr(extraction, "_RETRIES", 0)
+    site.installer.model = trained_model()
+    monkeypatch.setattr(extraction, "_ATTEMPTS", 1)
     running.stop("a/extractor")
     assert status() == grpc.StatusCode.UNAVAILABLE
     running.start_extractor("a", listen=site.settings.extractor)
@@ -168,7 +175,7 @@ def test_new_releases_drop_no_call(site, client):
     with ThreadPoolExecutor() as threads:
         scans = [threads.submit(scan_until_last) for _ in range(3)]
         for version in (8, 9, 10):
-            site.shelf.model = replace(trained_model(), version=version)
+            site.installer.model = replace(trained_model(), version=version)
             eventually(lambda version=version: version in seen or any(scan.done() for scan in scans))
     assert [scan.exception() for scan in scans] == [None] * 3
     assert seen >= {8, 9, 10}
@@ -235,7 +242,7 @@ def test_a_sites_threshold_keeps_its_rate_under_each_release(site, client, tmp_p
     shown = fedra_json("threshold", "fit", tmp_path, "--false-alarms", 0.1, *home)
     assert flagged() == 5 == 50 * shown["site"]["false_alarms"] < before
     assert client.model().threshold == shown["site"]["threshold"]
-    site.shelf.model = replace(trained_model(), weights=trained_model().weights * 1.1)
+    site.installer.model = replace(trained_model(), weights=trained_model().weights * 1.1)
     assert flagged() == 5
     assert client.model().threshold != shown["site"]["threshold"]
     fedra_json("threshold", "clear", *home)

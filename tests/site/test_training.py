@@ -45,8 +45,8 @@ def received(monkeypatch):
 
 def test_nothing_that_leaves_holds_a_samples_name_hash_or_bytes_and_all_is_listed(federation, received):
     site = federation.start_site("a", seed=1)
-    federation.call("ApproveModel", version=federation.train(rounds=2, quorum=1).model_version)
-    eventually(lambda: site.shelf.model)
+    federation.release(rounds=8)
+    eventually(lambda: site.installer.model)
     sent = b"".join(content for _, content in received)
     files = [path for path in (site.settings.home / "data").rglob("*") if path.is_file()]
     assert len(files) > 50
@@ -63,7 +63,7 @@ def test_nothing_that_leaves_holds_a_samples_name_hash_or_bytes_and_all_is_liste
     listed = fedra_json("sent", "--home", site.settings.home, lines=True)
     assert {entry["call"] for entry in listed} == {call for call, _ in received}
     updates = [entry for entry in listed if entry["call"] == "PushUpdate"]
-    assert [entry["round"] for entry in updates] == [1, 2, 3]
+    assert [entry["round"] for entry in updates] == list(range(1, 10))
     assert bytes.fromhex(updates[0]["weights"][0]["sha256"]) in sent
 
 

@@ -7,13 +7,13 @@ import time
 
 import pytest
 
-from fedra.data.extraction import Extraction
+from fedra.data.extraction import Extraction, Failure
 from fedra.errors import UnavailableError
 from fedra.site.importing.watcher import Watcher
-from fedra.site.store.samples import open_store
+from fedra.site.store.opening import open_store
 from tests.scanning.specimens import aes_zipped, extract_here
 from tests.support.federation import trusted_samples
-from tests.support.sites import lone_site, program, put, sha256
+from tests.support.sites import lone_site, program, put, record, sha256
 
 ONE, TWO = program(1), program(2)
 
@@ -50,7 +50,7 @@ def test_a_file_is_read_once_and_its_sample_outlives_it(site):
     assert site.sweep() == {"akira": 2}
     shutil.rmtree(site.data)
     assert site.sweep() == {"akira": 2}
-    assert not list(site.store.vault.items("seen"))
+    assert not list(site.store.records.items("seen"))
 
 
 def test_a_moved_file_and_a_renamed_folder_take_the_new_label(site):
@@ -77,15 +77,15 @@ def test_a_second_copy_under_another_label_is_held_back_until_an_analyst_decides
         first.unlink()
     assert site.sweep() == {}
     assert "under two labels" in caplog.text
-    site.store.relabel(sha256(ONE), "akira")
+    site.store.relabel([record(sha256(ONE))], "akira")
     assert site.sweep() == {"akira": 1}
 
 
 def test_corrections_outlast_sweeps_moves_and_new_copies(site):
     paths = [put(site.data / "akira" / name, content) for name, content in (("a", ONE), ("b", TWO))]
-    site.store.relabel(sha256(ONE), "benign")
+    site.store.relabel([record(sha256(ONE))], "benign")
     site.sweep()
-    site.store.forget(sha256(TWO))
+    site.store.forget([sha256(TWO)])
     for path in paths:
         put(site.data / "conti" / path.name, path.read_bytes())
         path.rename(path.with_suffix(".moved"))
@@ -131,7 +131,7 @@ def test_a_file_that_changes_while_it_is_read_is_read_again(site):
 
 def test_a_file_that_timed_out_is_tried_again_at_the_next_start(site):
     put(site.data / "akira" / "a.exe", ONE)
-    slow = Extraction("", error="parsing took longer than 10 s")
+    slow = Extraction("", failure=Failure.transient("too slow"))
     assert site.sweep(extract=lambda items: (slow for _ in items)) == {}
     assert site.sweep() == {"akira": 1}
 

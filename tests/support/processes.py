@@ -5,10 +5,11 @@ from contextlib import closing, suppress
 from fedra.errors import RefusedError, UnavailableError
 from fedra.testbed import provisioning
 from fedra.testbed.demo import Processes
+from fedra.testbed.trial import Trial
 
 
 def provisioned(folder, **choices):
-    testbed = provisioning.Trial(**choices)
+    testbed = Trial(**choices)
     provisioning.provision(folder, testbed, testbed.layout(print), "127.0.0.1:1")
     return Processes(folder, testbed.names)
 
@@ -16,7 +17,7 @@ def provisioned(folder, **choices):
 def current_run(processes):
     """The run, or None while the aggregator is away or has not started one."""
     operator = processes.operator()
-    with closing(operator.link), suppress(UnavailableError, RefusedError):
+    with closing(operator), suppress(UnavailableError, RefusedError):
         return operator.run()
 
 

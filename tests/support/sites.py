@@ -3,6 +3,8 @@
 import hashlib
 from functools import cache
 
+from fedra.data.records import Record
+from fedra.data.schema import PE_FIELDS
 from fedra.rpc.scan_client import ScanClient
 from fedra.site.settings import SiteSettings
 from fedra.site.store.encrypted import create_key
@@ -41,3 +43,8 @@ def issue(site, role="analyst", name="ada", *options):
 
 def client_of(site, *identity):
     return ScanClient(site.settings.listen, issue(site, *identity))
+
+
+def record(sha256, values=None):
+    """A file with all fields, or its hash alone."""
+    return Record(sha256) if values is None else Record(sha256, "", PE_FIELDS, values.tobytes())

@@ -16,13 +16,14 @@ from fedra.testbed.attacks import ATTACKS, attack_named, count_attackers, make_w
 from fedra.testbed.attacks.attack import View
 from fedra.testbed.attacks.gan import disguise
 from fedra.testbed.results import targeted_passed
-from fedra.testbed.simulation import Scenario, simulate
+from fedra.testbed.simulation import simulate
+from fedra.testbed.trial import Trial
 from tests.defense.federation import PLAN, layout, run, samples
 
 
 @pytest.fixture(scope="module")
 def model():
-    return simulate(PLAN, layout(), Scenario(3, "none")).model
+    return simulate(Model.untrained(PLAN), layout(), Trial(rounds=3, defense="none")).model
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +41,8 @@ def test_model_poisoning_ruins_plain_fedavg(attack):
 @pytest.mark.parametrize("attack", ["backdoor", "hide-family"])
 def test_targeted_attacks_let_their_samples_pass(attack):
     def passed(defense):
-        scenario = Scenario(6, defense, attack, 3)
-        return targeted_passed(simulate(PLAN, layout(), scenario).model, layout(), scenario)
+        trial = Trial(rounds=6, defense=defense, attack=attack, attackers=3)
+        return targeted_passed(simulate(Model.untrained(PLAN), layout(), trial).model, layout(), trial)
 
     assert passed("none") > passed("oracle") + 0.3
 

@@ -8,8 +8,9 @@ from fedra.defense.fedavg import FedAvg
 from fedra.errors import SettingsError
 from fedra.learning.rounds import Decision, Verdict
 from fedra.testbed.attacks.attack import Attack
-from fedra.testbed.results import alone, digest
-from tests.defense.federation import PLAN, layout, run, samples
+from fedra.testbed.results import digest, sites_alone
+from fedra.testbed.trial import Trial
+from tests.defense.federation import layout, run, samples
 
 
 class Broken(Attack):
@@ -34,7 +35,8 @@ def test_unusable_weights_are_refused_each_by_itself():
 def test_a_plugged_in_defence_that_rejects_everyone_leaves_the_model_untrained():
     result = run(f"{__name__}:NoOne")
     assert result["honest_rejected"] == 1
-    assert result["confusion"] == run("none", rounds=0)["confusion"]
+    assert result["confusion"] == run(f"{__name__}:NoOne", rounds=1)["confusion"]
+    assert result["confusion"] != run("none", rounds=1)["confusion"]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,9 @@ def test_a_run_repeats_exactly_and_its_summary_is_json():
 def test_a_site_alone_knows_only_its_own_samples():
     rows = samples(100, 1)
     sites = {"both": rows, "clean": rows.take(rows.labels == "benign"), "empty": samples(0, 1)}
-    results = alone(PLAN, replace(layout(), sites=sites), rounds=3, seed=0)
+    results = {
+        site: vars(one) for site, one in sites_alone(Trial(rounds=3), replace(layout(), sites=sites)).items()
+    }
     assert results["both"]["rdr"] > 0.9
     assert results["clean"]["rdr"] < 0.1
     assert results["empty"]["rdr"] is None

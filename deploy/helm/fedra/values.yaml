@@ -42,6 +42,8 @@ defense:
 site:
   # A claim with one folder of files per label. By default, the folder data on the site's own volume.
   dataClaim: ""
+  # Keep the pod and its volume but stop the service, to put a store back or for `fedra start-afresh`.
+  maintenance: false
   storage: {size: 10Gi, className: ""}
   secret: ""
   settings: {}

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from fedra.errors import TrustError
 from fedra.runtime.database import Database
+from fedra.runtime.faults import fault_point
 
 _GENESIS = "0" * 64
 _PAGE = 256
@@ -23,11 +24,14 @@ def record(database: Database, event: str, **details: object) -> None:
         number, previous = last[0] if last else (0, _GENESIS)
         entry = json.dumps({"number": number + 1, "time": now(), "event": event, **details})
         database.run("INSERT INTO audit VALUES (?, ?, ?)", number + 1, entry, _link(previous, entry))
+        fault_point("audit-entry-written")
 
 
 def mentions(database: Database, event: str, site: str) -> bool:
-    matches = "json_extract(entry, '$.event') = ? AND json_extract(entry, '$.site') = ?"
-    return bool(database.value(f"SELECT 1 FROM audit WHERE {matches} LIMIT 1", event, site))
+    """Whether this event has ever happened to this site."""
+    rows = database.run("SELECT entry FROM audit WHERE instr(entry, ?)", json.dumps(event))
+    found = (json.loads(row["entry"]) for row in rows)
+    return any(entry["event"] == event and entry.get("site") == site for entry in found)
 
 
 def entries(database: Database) -> Iterator[tuple[str, str]]:
@@ -40,9 +44,12 @@ def entries(database: Database) -> Iterator[tuple[str, str]]:
 
 def verify(log: Iterable[tuple[str, str]], known_head: str | None = None) -> tuple[int, str]:
     """The number of entries and the last hash. Only a head noted earlier shows a log rewritten whole."""
-    count, head, found = 0, _GENESIS, known_head in (None, _GENESIS)
+    count = 0
+    head = _GENESIS
+    found = known_head in (None, _GENESIS)
     for count, (entry, stated) in enumerate(log, 1):
-        if (head := _link(head, entry)) != stated:
+        head = _link(head, entry)
+        if head != stated:
             raise TrustError(f"the audit log was altered at entry {count}, or an entry before it was removed")
         found = found or head == known_head
     if not found:

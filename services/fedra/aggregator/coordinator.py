@@ -1,54 +1,82 @@
-"""Drives the running run, one committed round after another."""
+"""The coordinator: it takes the running run through its rounds, and then to the gate."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
-from fedra.aggregator.defense_client import DefenseClient
-from fedra.aggregator.exchange import Answer, OpenRound, RoundExchange
+from fedra.aggregator.exchange import OpenRound, RoundExchange
+from fedra.aggregator.members import Members
 from fedra.aggregator.releases import Releases
-from fedra.aggregator.runs import Run, RunEndedError, Runs, RunState, SavedCheckpoint
+from fedra.aggregator.runs import Run, RunEndedError, Runs
 from fedra.aggregator.telemetry import Telemetry
-from fedra.errors import FedraError, RefusedError, StoreError
+from fedra.errors import FedraError, InternalError, RefusedError, StoreError, UnavailableError
 from fedra.learning import model_file
+from fedra.learning.model import Model
 from fedra.learning.recipes import RunSettings
-from fedra.learning.reports import Report
 from fedra.learning.rounds import (
+    Answers,
     Checkpoint,
     Decision,
     RoundRecord,
-    Verdict,
-    accepted_reports,
-    apply_decision,
-    dump_state,
+    close_round,
+    decide,
     finalise_model,
-    load_state,
 )
-from fedra.rpc.blobs import Blob
+from fedra.rpc.defense_client import DefenseClient
+from fedra.rpc.messages import RunState, SavedCheckpoint
 from fedra.runtime.database import Database
-from fedra.runtime.retry import backoff
+from fedra.runtime.faults import fault_point
+from fedra.runtime.retry import StoppedError, retry
+from fedra.v1.common_pb2 import Judgement
 
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
 
-class _ReopenError(Exception):
-    """A site that answered has since been suspended or revoked, so the round starts over without it."""
+@dataclass(frozen=True)
+class RunStatus:
+    """What the running run waits for, if anything."""
+
+    message: str = ""
+    stuck: bool = False
+    """Whether the operator must act: time alone will not mend it."""
+
+
+def _retried(
+    step: Callable[Concatenate["Coordinator", Run, Arguments], Result],
+) -> Callable[Concatenate["Coordinator", Run, Arguments], Result]:
+    """Repeat a step while the defense service or the disk fails it, since the operator can mend either."""
+
+    @wraps(step)
+    def repeat(self: "Coordinator", run: Run, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        result = retry(
+            partial(step, self, run, *args, **kwargs),
+            errors=FedraError,
+            longest_pause=2,
+            on_error=partial(self._note_failure, run),
+            stopping=self._stopping,
+        )
+        self._set_status()
+        return result
+
+    return repeat
 
 
 class Coordinator:
-    """All that it needs to go on is in the database, so a restart simply opens the next round again."""
+    """Drives one run at a time. Its state is in the database, so a restart simply opens the next round."""
 
     def __init__(
         self,
         database: Database,
+        members: Members,
         releases: Releases,
-        board: RoundExchange,
+        exchange: RoundExchange,
         defense: DefenseClient,
         telemetry: Telemetry,
         stopping: threading.Event,
@@ -56,35 +84,191 @@ class Coordinator:
         auto_release: bool,
     ) -> None:
         self.runs = Runs(database)
-        self.waiting_for = ""
+        self.status = RunStatus()
         self.changes = 0
         """Counts the times that a run has come to look different to its operator."""
         self._changed = threading.Condition()
-        self._database, self._releases, self._board, self._defense = database, releases, board, defense
-        self._telemetry, self._stopping = telemetry, stopping
-        self._federation, self._auto_release = federation, auto_release
+        self._database = database
+        self._members = members
+        self._releases = releases
+        self._exchange = exchange
+        self._defense = defense
+        self._telemetry = telemetry
+        self._stopping = stopping
+        self._federation = federation
+        self._auto_release = auto_release
+
+    def drive(self) -> None:
+        """Work on whichever run is running, until the service stops."""
+        while not self._stopping.is_set():
+            seen = self.changes
+            run = self.runs.running()
+            if run is None:
+                self.await_change(seen)
+                continue
+            self._telemetry.run_taken_up(run)
+            try:
+                self._complete(run)
+            except (RunEndedError, StoppedError):
+                log.info("left run %d", run.id)
+            self._telemetry.running.set(0)
+            self._set_status()
+            self.notify()
+
+    def _complete(self, run: Run) -> None:
+        try:
+            saved = self._load_checkpoint(run)
+            while run.committed < run.settings.rounds:
+                following = self._run_round(run, saved)
+                if following:
+                    saved = following
+                    run = replace(run, committed=run.committed + 1)
+                    self.notify()
+            self._finish(run, saved)
+        except FedraError as error:
+            log.error("run %d failed: %s", run.id, error)
+            self._fail(run, str(error))
+
+    def _run_round(self, run: Run, saved: SavedCheckpoint) -> SavedCheckpoint | None:
+        """One round. None if it must start over, since a site that answered was suspended or revoked."""
+        opened = time.monotonic()
+        start = saved.load(run.plan.network)
+        answers = self._collect_answers(run, saved)
+        decision = self._inspect_updates(run, saved, start, answers)
+        if decision is None:
+            return None
+        record, result = close_round(run.plan, run.open_round, start, answers, decision)
+        del answers  # the updates are most of the process's memory
+        following = SavedCheckpoint.of(result, run.plan.network)
+        if not self._commit_round(run, record, following):
+            return None
+        self._telemetry.committed(run, record, time.monotonic() - opened)
+        return following
+
+    def _collect_answers(self, run: Run, saved: SavedCheckpoint) -> Answers:
+        answers = self._exchange.collect(OpenRound(run, saved.weights), self._set_status)
+        fault_point("round-collected")
+        return answers
+
+    @_retried
+    def _inspect_updates(
+        self, run: Run, saved: SavedCheckpoint, start: Checkpoint, answers: Answers
+    ) -> Decision | None:
+        if not self._all_active(answers):
+            return None
+        inspect = partial(
+            self._defense.inspect, run.plan_json, run.defense, run.open_round, run.settings.seed, saved
+        )
+        decision = decide(start, answers, inspect)
+        fault_point("round-decided")
+        return decision
+
+    @_retried
+    def _commit_round(self, run: Run, record: RoundRecord, following: SavedCheckpoint) -> bool:
+        with self._database.transaction():
+            if not self._all_active(verdict.site for verdict in record.verdicts):
+                return False
+            self.runs.commit(run, record, following)
+        fault_point("round-committed")
+        return True
+
+    def _finish(self, run: Run, saved: SavedCheckpoint) -> None:
+        """Have the sites score the last weights, set the threshold, and put the model to the gate."""
+        weights = saved.load(run.plan.network).weights
+        answers = self._collect_answers(run, saved)
+        model = finalise_model(run.plan, weights, answers, self.runs.verdicts(run.id, run.committed))
+        model = replace(model, lineage=self._lineage(run))
+        gate = self._ask_gate(run, model)
+        version = self._register_model(run, model, gate)
+        self.announce()
+        if gate.passed:
+            fate = "is released" if self._auto_release else f"awaits `fedra models approve {version}`"
+            log.info("run %d finished: model %d passed the gate and %s", run.id, version, fate)
+        else:
+            reasons = "; ".join(gate.reasons)
+            log.warning("run %d finished, but model %d failed the gate: %s", run.id, version, reasons)
+
+    def _lineage(self, run: Run) -> dict[str, str | int]:
+        return {
+            "federation": self._federation,
+            "run": run.id,
+            "rounds": run.committed,
+            "defense": run.defense,
+            "parent": run.settings.start_from or 0,
+        }
+
+    @_retried
+    def _ask_gate(self, run: Run, model: Model) -> Judgement:
+        gate = self._defense.gate(model_file.dump(model), self._releases.earlier_judgements())
+        fault_point("model-judged")
+        return gate
+
+    @_retried
+    def _register_model(self, run: Run, model: Model, gate: Judgement) -> int:
+        with self._database.transaction():
+            self.runs.end(run, RunState.FINISHED)
+            version = self._releases.add(run.id, model, gate)
+            fault_point("model-added")
+            if gate.passed and self._auto_release:
+                self._releases.approve(version, by="auto_release")
+                fault_point("model-approved")
+        return version
+
+    @_retried
+    def _load_checkpoint(self, run: Run) -> SavedCheckpoint:
+        return self.runs.checkpoint(run)
+
+    @_retried
+    def _fail(self, run: Run, reason: str) -> None:
+        self.runs.end(run, RunState.FAILED, reason)
+
+    def _all_active(self, sites: Iterable[str]) -> bool:
+        return all(map(self._members.is_active, sites))
+
+    def _note_failure(self, run: Run, error: BaseException) -> None:
+        """Tell the operator why a step is repeated, or leave a run that they have stopped."""
+        latest = self.runs.running()
+        if latest is None or latest.id != run.id:
+            raise RunEndedError
+        culprit = "the disk" if isinstance(error, StoreError) else "the defense service"
+        is_passing = isinstance(error, UnavailableError) and not isinstance(error, InternalError)
+        self._set_status(f"waiting for {culprit}: {error}", stuck=not is_passing)
+
+    def _set_status(self, message: str = "", stuck: bool = False) -> None:
+        if message != self.status.message:
+            self.status = RunStatus(message, stuck)
+            self._telemetry.waiting.set(bool(message))
+            if message:
+                log.info("%s", message)
+            self.notify()
+
+    # What the operator's calls use.
 
     def start(self, settings: RunSettings, by: str) -> int:
         self.runs.refuse_second()
         parent = self._releases.released_file(settings.start_from) if settings.start_from else b""
-        run_id = self.runs.start(settings, *self._defense.prepare(settings, parent), by)
+        prepared = self._defense.prepare(settings, parent)
+        fault_point("run-prepared")
+        run_id = self.runs.start(settings, prepared, by)
+        fault_point("run-started")
         log.info("run %d started: %d rounds", run_id, settings.rounds)
         self.notify()
         return run_id
 
     def stop(self, by: str) -> int:
         with self._database.transaction():
-            if (run := self.runs.running()) is None:
+            run = self.runs.running()
+            if run is None:
                 raise RefusedError("no run is running")
             self.runs.end(run, RunState.STOPPED, by=by)
-        self._board.end_run(run.id)
+        self._exchange.end_run(run.id)
         self.notify()
         return run.id
 
     def announce(self) -> None:
         """Tell the sites which release is current."""
         notice = self._releases.notice()
-        self._board.announce(notice)
+        self._exchange.announce(notice)
         self._telemetry.version.set(notice.version if notice else 0)
 
     def notify(self) -> None:
@@ -95,138 +279,3 @@ class Coordinator:
     def await_change(self, seen: int, seconds: float | None = None) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self.changes != seen or self._stopping.is_set(), seconds)
-
-    def drive(self) -> None:
-        """Work on whichever run is running, until the service stops."""
-        while not self._stopping.is_set():
-            seen = self.changes
-            if (run := self.runs.running()) is None:
-                self.await_change(seen)
-            else:
-                self._telemetry.running.set(1)
-                self._telemetry.progress.set_to_current_time()
-                self._telemetry.round.set(run.committed)
-                try:
-                    self._complete(run)
-                except RunEndedError:
-                    log.info("left run %d", run.id)
-                self._telemetry.running.set(0)
-                self._wait_for("")
-                self.notify()
-
-    def _complete(self, run: Run) -> None:
-        try:
-            saved = self._patiently(run, lambda: self.runs.checkpoint(run))
-            while run.committed < run.settings.rounds:
-                with suppress(_ReopenError):
-                    saved = self._train(run, saved)
-                    run = replace(run, committed=run.committed + 1)
-                    self.notify()
-            self._finish(run, saved)
-        except FedraError as error:
-            log.error("run %d failed: %s", run.id, error)
-            reason = str(error)
-            self._patiently(run, lambda: self.runs.end(run, RunState.FAILED, reason))
-
-    def _train(self, run: Run, saved: SavedCheckpoint) -> SavedCheckpoint:
-        """One round, from its opening to its commit."""
-        started = time.monotonic()
-        record, result = self._decide(run, saved)
-        following = SavedCheckpoint(run.plan.network.dump(result.weights), dump_state(result.defense))
-
-        def commit() -> None:
-            with self._database.transaction():
-                self._require_active(verdict.site for verdict in record.verdicts)
-                self.runs.commit(run, record, following)
-
-        self._patiently(run, commit)
-        self._telemetry.committed(run, record, time.monotonic() - started)
-        return following
-
-    def _decide(self, run: Run, saved: SavedCheckpoint) -> tuple[RoundRecord, Checkpoint]:
-        """Collect the updates, have the defence judge them, and average. They are freed on return."""
-        plan, current = run.plan, OpenRound(run, Blob(saved.weights))
-        answers = self._board.collect(current, self._wait_for)
-        updates = [answer.update for answer in answers.values() if answer.update]
-        start = Checkpoint(plan.network.load(saved.weights), load_state(saved.defense))
-
-        def judge() -> Decision:
-            self._require_active(answers)
-            if not updates:
-                return Decision([], start.defense)
-            return self._defense.inspect(run, current.weights, saved.defense, updates)
-
-        decision = self._patiently(run, judge)
-        faulty = [Verdict(site, False, 0, {}, (one.fault,)) for site, one in answers.items() if one.fault]
-        verdicts = sorted([*decision.verdicts, *faulty], key=lambda verdict: verdict.site)
-        figures = finalise_model(plan, start.weights, accepted_reports(_reports(answers), verdicts)).metrics
-        return RoundRecord(current.number, verdicts, figures), apply_decision(start, updates, decision)
-
-    def _finish(self, run: Run, saved: SavedCheckpoint) -> None:
-        """Have the sites score the last weights, set the threshold, and put the model to the gate."""
-        answers = self._board.collect(OpenRound(run, Blob(saved.weights)), self._wait_for)
-        reports = accepted_reports(_reports(answers), self.runs.verdicts(run.id, run.committed))
-        lineage: dict[str, str | int] = {
-            "federation": self._federation,
-            "run": run.id,
-            "rounds": run.committed,
-        }
-        lineage |= {"defense": run.defense, "parent": run.settings.start_from or 0}
-        model = replace(
-            finalise_model(run.plan, run.plan.network.load(saved.weights), reports), lineage=lineage
-        )
-        earlier = self._releases.earlier_judgements()
-        gate = self._patiently(run, lambda: self._defense.gate(model_file.dump(model), earlier))
-
-        def register() -> int:
-            with self._database.transaction():
-                self.runs.end(run, RunState.FINISHED)
-                version = self._releases.add(run.id, model, gate)
-                if gate.passed and self._auto_release:
-                    self._releases.approve(version, by="auto_release")
-            return version
-
-        version = self._patiently(run, register)
-        self.announce()
-        if not gate.passed:
-            log.warning(
-                "run %d finished, but model %d failed the gate: %s", run.id, version, "; ".join(gate.reasons)
-            )
-        else:
-            fate = "is released" if self._auto_release else f"awaits `fedra models approve {version}`"
-            log.info("run %d finished: model %d passed the gate and %s", run.id, version, fate)
-
-    def _patiently(self, run: Run, step: Callable[[], Result]) -> Result:
-        """Repeat a step while the defense service or the disk fails it: the operator can mend either."""
-        for pause in backoff(longest=2):
-            try:
-                result = step()
-            except FedraError as error:
-                culprit = "the disk" if isinstance(error, StoreError) else "the defense service"
-                self._wait_for(f"waiting for {culprit}: {error}")
-            else:
-                self._wait_for("")
-                return result
-            if self._stopping.wait(pause) or self._ended(run):
-                break
-        raise RunEndedError
-
-    def _require_active(self, sites: Iterable[str]) -> None:
-        if not self._board.all_active(sites):
-            raise _ReopenError
-
-    def _ended(self, run: Run) -> bool:
-        latest = self.runs.running()
-        return latest is None or latest.id != run.id
-
-    def _wait_for(self, reason: str) -> None:
-        if reason != self.waiting_for:
-            self.waiting_for = reason
-            self._telemetry.waiting.set(bool(reason))
-            if reason:
-                log.info("%s", reason)
-            self.notify()
-
-
-def _reports(answers: Mapping[str, Answer]) -> dict[str, Report]:
-    return {site: answer.report for site, answer in answers.items() if answer.report}

@@ -1,106 +1,117 @@
-"""Which members a round can count on. It lives in memory, and its caller does the locking."""
+"""Where sites and the coordinator meet: who is available, and the round that is open.
+
+Nothing here outlives the process, and nothing needs to.
+"""
 
 import hashlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 
 from fedra.aggregator import audit
 from fedra.aggregator.members import Members
 from fedra.aggregator.runs import Run, RunEndedError
-from fedra.learning.recipes import RunSettings
-from fedra.learning.reports import Report
-from fedra.learning.rounds import Update, pick_sites, seed_for
+from fedra.learning.rounds import Answer, pick_sites, task_seed
 from fedra.rpc.blobs import Blob
-from fedra.v1.federation_pb2 import PullTaskRequest, Refusal, ReleaseNotice, Task
+from fedra.v1.federation_pb2 import PullTaskRequest, ReleaseNotice, Task
+
+log = logging.getLogger(__name__)
 
 _MAX_REASON = 300
-_LONGEST_BENCH = 64
+_MAX_SKIPPED_ROUNDS = 64
 
 
 @dataclass(frozen=True)
-class Attendance:
-    """Each set holds the one after it."""
+class AvailableSites:
+    """The members that a round can count on. Each set holds the one after it."""
 
-    willing: Set[str]
+    eligible: Set[str]
     """The active members that have not refused the run. The default quorum is a majority of these."""
-    present: Set[str]
+    online: Set[str]
     """Those that have called since they joined, and since they last missed a deadline."""
-    prompt: Set[str]
-    """Those that are not benched for missing deadlines again and again."""
+    selectable: Set[str]
+    """Those that are not left out for missing deadlines again and again."""
 
 
 @dataclass
-class _Presence:
+class SiteState:
+    """What the aggregator has heard from one site since it started."""
+
     last_seen: str = ""
     absence: str = "has not called yet"
     refusal: str = ""
     refused_run: int = 0
-    misses: int = 0
-    benched_for: int = 0
-    """Rounds. It doubles with each miss in a row, so that stalling costs a run only a few deadlines."""
+    """0 stands for all runs."""
+    missed_deadlines: int = 0
+    skip_rounds: int = 0
+    """It doubles with each miss in a row, so that stalling costs a run only a few deadlines."""
+    damaged_records: int = 0
 
     def refuses(self, run_id: int) -> bool:
         return bool(self.refusal) and self.refused_run in (0, run_id)
 
+    @property
+    def sitting_out(self) -> str:
+        """Why the site does not train, or nothing."""
+        if self.refusal or self.absence:
+            return self.refusal or self.absence
+        if self.skip_rounds:
+            missed = f"missed {self.missed_deadlines} deadlines in a row"
+            return f"{missed}, and is left out of {self.skip_rounds} more rounds"
+        return ""
+
 
 class SiteAvailability:
+    """Each member's state. The caller does the locking."""
+
     def __init__(self, members: Members) -> None:
         self._members = members
-        # After a restart all count as present, or the quickest would have a round to themselves.
-        self._presences = {member.name: _Presence(absence="") for member in members}
+        # After a restart all count as online, or the quickest would have a round to themselves.
+        self._states = {member.name: SiteState(absence="") for member in members}
 
-    def called(self, site: str, refusal: Refusal) -> bool:
-        """Note a site's call, and say whether it may have changed the attendance."""
-        seen, reason = self._of(site), refusal.reason[:_MAX_REASON]
-        changed = bool(seen.absence) or (seen.refusal, seen.refused_run) != (reason, refusal.run)
-        seen.last_seen, seen.absence, seen.refusal, seen.refused_run = audit.now(), "", reason, refusal.run
+    def state_of(self, site: str) -> SiteState:
+        if site not in self._states:
+            self._states[site] = SiteState()
+        return self._states[site]
+
+    def note_call(self, site: str, request: PullTaskRequest) -> bool:
+        """Note a site's call, and say whether it may have changed who is available."""
+        state = self.state_of(site)
+        refusal = request.refusal.reason[:_MAX_REASON], request.refusal.run
+        changed = bool(state.absence) or (state.refusal, state.refused_run) != refusal
+        state.last_seen = audit.now()
+        state.absence = ""
+        state.refusal, state.refused_run = refusal
+        state.damaged_records = request.damaged_records
         return changed
 
-    def round_closed(self, number: int, answered: Set[str], missed: Set[str]) -> None:
-        for site, seen in self._presences.items():
-            seen.benched_for = max(seen.benched_for - 1, 0)
+    def note_closed_round(self, number: int, answered: Set[str], missed: Set[str]) -> None:
+        for site, state in self._states.items():
+            state.skip_rounds = max(state.skip_rounds - 1, 0)
             if site in answered:
-                seen.misses = seen.benched_for = 0
+                state.missed_deadlines = state.skip_rounds = 0
             elif site in missed:
-                seen.absence = f"missed the deadline of round {number}"
-                seen.benched_for = min(2**seen.misses, _LONGEST_BENCH) if seen.misses else 0
-                seen.misses += 1
+                state.absence = f"missed the deadline of round {number}"
+                if state.missed_deadlines:
+                    state.skip_rounds = min(2**state.missed_deadlines, _MAX_SKIPPED_ROUNDS)
+                state.missed_deadlines += 1
 
-    def attendance(self, run_id: int) -> Attendance:
-        willing = {site for site in self._members.active() if not self._of(site).refuses(run_id)}
-        present = {site for site in willing if not self._of(site).absence}
-        return Attendance(willing, present, {site for site in present if not self._of(site).benched_for})
-
-    def last_seen(self, site: str) -> str:
-        return self._of(site).last_seen
-
-    def sitting_out(self, site: str) -> str:
-        seen = self._of(site)
-        benched = (
-            f"missed {seen.misses} deadlines in a row, and is left out of {seen.benched_for} more rounds"
-        )
-        return seen.refusal or seen.absence or (benched if seen.benched_for else "")
-
-    def _of(self, site: str) -> _Presence:
-        return self._presences.get(site) or self._presences.setdefault(site, _Presence())
-
-
-@dataclass(frozen=True)
-class Answer:
-    """A site's reply: a report, with an update if the round trains; or the fault that it had."""
-
-    report: Report | None = None
-    update: Update | None = None
-    fault: str | None = None
+    def available(self, run_id: int) -> AvailableSites:
+        eligible = {site for site in self._members.active() if not self.state_of(site).refuses(run_id)}
+        online = {site for site in eligible if not self.state_of(site).absence}
+        selectable = {site for site in online if not self.state_of(site).skip_rounds}
+        return AvailableSites(eligible, online, selectable)
 
 
 class OpenRound:
+    """One round: whom it asks, what it has heard, and when it may close. It knows no threads or clocks."""
+
     def __init__(self, run: Run, weights: Blob) -> None:
-        self.run, self.weights = run, weights
-        self.number = run.committed + 1
+        self.run = run
+        self.weights = weights
+        self.number = run.open_round
         self.trains = self.number <= run.settings.rounds
         self.id = hashlib.sha256(f"{run.id} {self.number} ".encode() + weights.sha256).digest()
         self.answers: dict[str, Answer] = {}
@@ -111,40 +122,44 @@ class OpenRound:
         self._asked_in_time: set[str] = set()
 
     def task_for(self, site: str) -> Task:
-        seed = seed_for(self.run.settings.seed, self.number, site)
         return Task(
-            id=self.id, run=self.run.id, round=self.number, seed=seed, trains=self.trains,
+            id=self.id,
+            run=self.run.id,
+            round=self.number,
+            seed=task_seed(self.run.settings.seed, self.number, site),
+            trains=self.trains,
             plan_json=self.run.plan_json,
-        )  # fmt: skip
+        )
 
     def awaits(self, site: str) -> bool:
         return site in self.asked and site not in self.answers
 
     @property
+    def awaited(self) -> list[str]:
+        return sorted(self.asked - self.answers.keys())
+
+    @property
     def missed(self) -> set[str]:
         return self._asked_in_time - self.answers.keys()
 
-    def ask(self, sites: Attendance, now: float) -> None:
-        """Pick K among the prompt sites. Without a quorum among them, or past the deadline, ask more."""
-        settings, answered = self.run.settings, self.answers.keys()
-        self.quorum = quorum(settings, len(sites.willing | answered))
+    def ask(self, sites: AvailableSites, now: float) -> None:
+        """Pick among the selectable sites. Without a quorum among them, or past the deadline, ask more."""
+        settings = self.run.settings
+        answered = self.answers.keys()
+        self.quorum = settings.quorum_among(len(sites.eligible | answered))
         if self.deadline is None:
-            if len(sites.present) < self.quorum:
+            if len(sites.online) < self.quorum:
                 return
             self.deadline = now + settings.deadline
         if now >= self.deadline:
-            self.asked = answered | sites.present
+            self.asked = answered | sites.online
             return
-        pool = answered | sites.prompt
+        pool = answered | sites.selectable
         if len(pool) < self.quorum:
-            pool = answered | sites.present
+            pool = answered | sites.online
         count = settings.sites_per_round if self.trains else None
-        self.asked = set(pick_sites(list(pool), count, settings.seed, self.number)) if count else pool
+        self.asked = set(pick_sites(pool, count, settings.seed, self.number))
         self._asked_in_time = self.asked
-
-    def release(self) -> None:
-        """Let go of the updates, which a call that still holds the round would keep in memory."""
-        self.asked, self.answers = set(), {}
 
     def may_close(self, now: float) -> bool:
         """With a quorum, when all who were asked have answered or the deadline has passed."""
@@ -152,71 +167,74 @@ class OpenRound:
             return False
         return now >= self.deadline or self.asked <= self.answers.keys()
 
-    def shortfall(self, sites: Attendance, now: float) -> str:
+    def shortfall(self, sites: AvailableSites, now: float) -> str:
         """Why the round cannot close in the ordinary way, or nothing."""
-        if (count := len(sites.present | self.answers.keys())) < self.quorum:
-            return f"waiting for sites: {count} can train, and the quorum is {self.quorum}"
+        able = len(sites.online | self.answers.keys())
+        if able < self.quorum:
+            return f"waiting for sites: {able} can train, and the quorum is {self.quorum}"
         if self.deadline is not None and now >= self.deadline:
-            late = ", ".join(sorted(self.asked - self.answers.keys())[:10])
+            late = ", ".join(self.awaited[:10])
             return f"waiting for {late}: {len(self.answers)} answered, and the quorum is {self.quorum}"
         return ""
 
-
-def quorum(settings: RunSettings, willing: int) -> int:
-    """As the operator chose, or else a majority: silent attackers cannot stall it, nor fill it alone."""
-    most = settings.sites_per_round or max(willing, 2)
-    return settings.quorum or min(max(min(willing, most) // 2 + 1, 2), most)
-
-
-log = logging.getLogger(__name__)
+    def clear_updates(self) -> None:
+        """Let go of the updates, which a call that still holds the round would keep in memory."""
+        self.asked = set()
+        self.answers = {}
 
 
 class RoundExchange:
+    """Hands the open round to the sites' calls, and their answers to the coordinator."""
+
     def __init__(self, members: Members) -> None:
-        self._members, self._roster = members, SiteAvailability(members)
+        self._members = members
+        self._availability = SiteAvailability(members)
         self._notice: ReleaseNotice | None = None
         self._round: OpenRound | None = None
         self._ended_run = 0
         self._closed = False
-        lock = threading.Lock()
-        self._for_sites, self._for_coordinator = threading.Condition(lock), threading.Condition(lock)
+        self._lock = threading.Lock()
+        self._for_sites = threading.Condition(self._lock)
+        self._for_coordinator = threading.Condition(self._lock)
 
-    def attendance(self, run_id: int) -> Attendance:
-        with self._for_sites:
-            return self._roster.attendance(run_id)
+    def available(self, run_id: int) -> AvailableSites:
+        with self._lock:
+            return self._availability.available(run_id)
 
-    def presence(self, site: str) -> tuple[str, str]:
-        """When a site last called, and why it sits out if it does."""
-        with self._for_sites:
-            return self._roster.last_seen(site), self._roster.sitting_out(site)
+    def state_of(self, site: str) -> SiteState:
+        with self._lock:
+            return self._availability.state_of(site)
 
     def awaited(self) -> list[str]:
-        with self._for_sites:
-            return sorted(self._round.asked - self._round.answers.keys()) if self._round else []
-
-    def all_active(self, sites: Iterable[str]) -> bool:
-        return all(map(self._members.is_active, sites))
+        with self._lock:
+            return self._round.awaited if self._round else []
 
     def pull(
         self, site: str, request: PullTaskRequest, seconds: float
     ) -> tuple[OpenRound | None, ReleaseNotice | None]:
-        """Wait for a round that needs this site, or a notice that it has not seen."""
+        """Wait for a round that needs this site, or for a notice that it has not seen."""
 
-        def news() -> tuple[OpenRound | None, ReleaseNotice | None]:
-            current, notice = self._round, self._notice
-            willing = current and not (refusal.reason and refusal.run in (0, current.run.id))
-            needed = current and willing and current.awaits(site) and self._members.is_active(site)
-            unseen = notice and notice.sequence > request.notice_sequence
-            return current if needed else None, notice if unseen else None
+        def has_news() -> bool:
+            if self._closed or self._members.is_revoked(site):
+                return True
+            return bool(self._round_needing(site, request) or self._unseen_notice(request))
 
-        refusal = request.refusal
-        with self._for_sites:
-            if self._roster.called(site, refusal):
+        with self._lock:
+            if self._availability.note_call(site, request):
                 self._for_coordinator.notify()
-            self._for_sites.wait_for(
-                lambda: self._closed or any(news()) or self._members.is_revoked(site), seconds
-            )
-            return news()
+            self._for_sites.wait_for(has_news, seconds)
+            return self._round_needing(site, request), self._unseen_notice(request)
+
+    def _round_needing(self, site: str, request: PullTaskRequest) -> OpenRound | None:
+        current = self._round
+        if current is None or not current.awaits(site) or not self._members.is_active(site):
+            return None
+        refuses = request.refusal.reason and request.refusal.run in (0, current.run.id)
+        return None if refuses else current
+
+    def _unseen_notice(self, request: PullTaskRequest) -> ReleaseNotice | None:
+        notice = self._notice
+        return notice if notice and notice.sequence > request.notice_sequence else None
 
     def round_awaiting(self, site: str, task_id: bytes) -> OpenRound | None:
         current = self._round
@@ -224,45 +242,54 @@ class RoundExchange:
 
     def answer(self, site: str, task_id: bytes, answer: Answer) -> bool:
         """Take a site's first answer to the open round, and no other."""
-        with self._for_coordinator:
-            if current := self.round_awaiting(site, task_id):
-                current.answers[site] = answer
-                if len(current.answers) >= len(current.asked) or time.monotonic() >= (current.deadline or 0):
-                    self._for_coordinator.notify()
-            return current is not None
+        with self._lock:
+            current = self.round_awaiting(site, task_id)
+            if current is None:
+                return False
+            current.answers[site] = answer
+            if len(current.answers) >= len(current.asked) or time.monotonic() >= (current.deadline or 0):
+                self._for_coordinator.notify()
+            return True
 
-    def collect(self, current: OpenRound, waiting: Callable[[str], None]) -> dict[str, Answer]:
-        """Hold a round open until it may close. `waiting` hears why it is held up, or nothing."""
-        with self._for_coordinator:
+    def collect(self, current: OpenRound, on_wait: Callable[[str], None]) -> dict[str, Answer]:
+        """Hold a round open until it may close. `on_wait` hears why it is held up, or nothing."""
+        with self._lock:
             self._round = current
             try:
-                self._await_answers(current, waiting)
+                self._await_answers(current, on_wait)
             finally:
                 self._round = None
-            self._roster.round_closed(current.number, current.answers.keys(), current.missed)
+            self._availability.note_closed_round(current.number, current.answers.keys(), current.missed)
         for site in sorted(current.missed):
             log.warning("%s missed the deadline of round %d", site, current.number, extra={"site": site})
-        answers = dict(sorted(current.answers.items()))
-        current.release()
+        answers = current.answers
+        current.clear_updates()
         return answers
 
-    def _await_answers(self, current: OpenRound, waiting: Callable[[str], None]) -> None:
+    def _await_answers(self, current: OpenRound, on_wait: Callable[[str], None]) -> None:
         while not (self._closed or self._ended_run == current.run.id):
-            now, sites, asked = time.monotonic(), self._roster.attendance(current.run.id), current.asked
+            now = time.monotonic()
+            sites = self._availability.available(current.run.id)
             for site in [site for site in current.answers if not self._members.is_active(site)]:
                 del current.answers[site]
+            asked_before = current.asked
             current.ask(sites, now)
             if current.may_close(now):
                 return
-            if current.asked != asked:
+            if current.asked != asked_before:
                 self._for_sites.notify_all()
-            shortfall = current.shortfall(sites, now)
-            absent = sorted(self._members.active() - sites.present)[:5]
-            reasons = (f"{site} sits out: {self._roster.sitting_out(site)}" for site in absent)
-            waiting(shortfall and "; ".join([shortfall, *reasons]))
-            left = (current.deadline or now) - now
-            self._for_coordinator.wait(left if left > 0 else None)
+            on_wait(self._delay(current, sites, now))
+            seconds_left = (current.deadline or now) - now
+            self._for_coordinator.wait(seconds_left if seconds_left > 0 else None)
         raise RunEndedError
+
+    def _delay(self, current: OpenRound, sites: AvailableSites, now: float) -> str:
+        shortfall = current.shortfall(sites, now)
+        if not shortfall:
+            return ""
+        absent = sorted(self._members.active() - sites.online)[:5]
+        reasons = [f"{site} sits out: {self._availability.state_of(site).sitting_out}" for site in absent]
+        return "; ".join([shortfall, *reasons])
 
     def announce(self, notice: ReleaseNotice | None) -> None:
         self._notice = notice
@@ -278,6 +305,6 @@ class RoundExchange:
 
     def wake(self) -> None:
         """Have everyone look again, as after a change of membership."""
-        with self._for_sites:
+        with self._lock:
             self._for_sites.notify_all()
             self._for_coordinator.notify()

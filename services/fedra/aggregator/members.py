@@ -15,6 +15,8 @@ from fedra.trust.keys import PublicKey
 
 
 class MemberStatus(StrEnum):
+    """What a site may do."""
+
     ACTIVE = "active"
     SUSPENDED = "suspended"
     """It still gets releases, but no tasks."""
@@ -23,16 +25,19 @@ class MemberStatus(StrEnum):
 
 @dataclass(frozen=True)
 class Member:
+    """A site's row in the database."""
+
     name: str
     status: str
     joined: str
     invitation: str
     public_key: bytes
-    barred_until: float
+    revoked_at: float
+    """Invitations that were made up to this time admit nobody."""
 
 
 class Members:
-    """Every call consults it, so it reads from memory and writes through to the database."""
+    """The sites. Every call consults them, so they are cached in memory and written through."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -47,10 +52,10 @@ class Members:
     def active(self) -> set[str]:
         return set(filter(self.is_active, list(self._members)))
 
-    def await_pardon(self, name: str) -> None:
+    def wait_past_revocation(self, name: str) -> None:
         """Wait out the second of a revocation: certificates tell time too coarsely to be made within it."""
         if member := self._members.get(name):
-            time.sleep(min(max(member.barred_until + 1 - time.time(), 0), 1))
+            time.sleep(min(max(member.revoked_at + 1 - time.time(), 0), 1))
 
     def is_revoked(self, name: str) -> bool:
         return self._members[name].status == MemberStatus.REVOKED
@@ -68,7 +73,7 @@ class Members:
         public_key = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
         with self._database.lock:
             known = self._members.get(invitee.name)
-            if known and invited_at <= known.barred_until:
+            if known and invited_at <= known.revoked_at:
                 raise TrustError(f"site {invitee.name} was revoked after this invitation was made")
             if known and (known.invitation, known.public_key) == (invitation, public_key):
                 return
@@ -89,12 +94,11 @@ class Members:
         with self._database.lock:
             if status not in list(MemberStatus):
                 raise RefusedError(f"a site's status is one of {', '.join(MemberStatus)}")
-            if (member := self._members.get(name)) is None:
-                member = self._never_joined(name, status)
+            member = self._members.get(name) or self._never_joined(name, status)
             if member.status == MemberStatus.REVOKED and status != MemberStatus.REVOKED:
                 raise RefusedError(f"site {name} is revoked: only a new invitation brings it back")
-            barred_until = time.time() if status == MemberStatus.REVOKED else member.barred_until
-            member = replace(member, status=status, barred_until=barred_until)
+            revoked_at = time.time() if status == MemberStatus.REVOKED else member.revoked_at
+            member = replace(member, status=status, revoked_at=revoked_at)
             self._save(member, f"site-{status}", by=by)
             self._members[name] = member
 

@@ -7,18 +7,18 @@ from datetime import timedelta
 import grpc
 
 from fedra.aggregator import audit
-from fedra.aggregator.coordinator import Coordinator
-from fedra.aggregator.exchange import RoundExchange, quorum
+from fedra.aggregator.backup import open_snapshot
+from fedra.aggregator.coordinator import Coordinator, RunStatus
+from fedra.aggregator.exchange import RoundExchange
 from fedra.aggregator.members import Members
 from fedra.aggregator.releases import Releases
-from fedra.aggregator.runs import RunState
 from fedra.aggregator.site_calls import POLL_SECONDS
 from fedra.aggregator.telemetry import Telemetry
 from fedra.errors import RefusedError, StoreError
 from fedra.learning.recipes import RunSettings
 from fedra.rpc.access import caller_of
-from fedra.rpc.blobs import stream
-from fedra.rpc.messages import verdict_message
+from fedra.rpc.blobs import FileBlob, stream
+from fedra.rpc.messages import RunState, verdict_message
 from fedra.runtime.database import Database
 from fedra.trust.invitation import Invitation
 from fedra.v1 import operator_pb2 as pb
@@ -30,29 +30,31 @@ MAX_INVITATION_LIFE = timedelta(days=30)
 
 
 class OperatorCalls(OperatorServiceServicer):
+    """The aggregator as its operator sees it."""
+
     def __init__(
         self,
         database: Database,
         members: Members,
-        board: RoundExchange,
+        exchange: RoundExchange,
         coordinator: Coordinator,
         releases: Releases,
         telemetry: Telemetry,
         invite: Callable[[str, timedelta], Invitation],
     ) -> None:
-        self._database, self._members, self._board = database, members, board
-        self._coordinator, self._releases, self._telemetry, self._invite = (
-            coordinator,
-            releases,
-            telemetry,
-            invite,
-        )
+        self._database = database
+        self._members = members
+        self._exchange = exchange
+        self._coordinator = coordinator
+        self._releases = releases
+        self._telemetry = telemetry
+        self._invite = invite
 
     def InviteSite(self, request: pb.InviteSiteRequest, context: Context) -> pb.InviteSiteResponse:
         valid_for = timedelta(seconds=request.valid_seconds)
         if not timedelta() < valid_for <= MAX_INVITATION_LIFE:
             raise RefusedError(f"an invitation lasts from a second to {MAX_INVITATION_LIFE.days} days")
-        self._members.await_pardon(request.name)
+        self._members.wait_past_revocation(request.name)
         invitation = self._invite(request.name, valid_for)
         audit.record(self._database, "site-invited", site=request.name, by=_name(context))
         return pb.InviteSiteResponse(invitation=invitation.encode())
@@ -60,17 +62,21 @@ class OperatorCalls(OperatorServiceServicer):
     def ListSites(self, request: pb.ListSitesRequest, context: Context) -> pb.ListSitesResponse:
         response = pb.ListSitesResponse()
         for member in self._members:
-            last_seen, sitting_out = self._board.presence(member.name)
+            state = self._exchange.state_of(member.name)
             response.sites.add(
-                name=member.name, status=member.status, joined=member.joined,
-                last_seen=last_seen, sitting_out=sitting_out,
-            )  # fmt: skip
+                name=member.name,
+                status=member.status,
+                joined=member.joined,
+                last_seen=state.last_seen,
+                sitting_out=state.sitting_out,
+                damaged_records=state.damaged_records,
+            )
         return response
 
     def SetSiteStatus(self, request: pb.SetSiteStatusRequest, context: Context) -> pb.SetSiteStatusResponse:
         self._members.set_status(request.name, request.status, _name(context))
         self._telemetry.forget(request.name)
-        self._board.wake()
+        self._exchange.wake()
         return pb.SetSiteStatusResponse()
 
     def StartRun(self, request: pb.StartRunRequest, context: Context) -> pb.StartRunResponse:
@@ -112,7 +118,8 @@ class OperatorCalls(OperatorServiceServicer):
         self, request: pb.ExportModelRequest, context: Context
     ) -> Iterator[pb.ExportModelResponse]:
         notice = self._releases.notice()
-        if not (version := request.version or (notice and notice.version)):
+        version = request.version or (notice and notice.version)
+        if not version:
             raise RefusedError("no model is released yet: name a version")
         return stream(pb.ExportModelResponse, [self._releases.file(version)])
 
@@ -123,20 +130,25 @@ class OperatorCalls(OperatorServiceServicer):
     def BackUp(self, request: pb.BackUpRequest, context: Context) -> Iterator[pb.BackUpResponse]:
         with suppress(StoreError):  # a full disk is just when a backup is wanted
             audit.record(self._database, "backed-up", by=_name(context))
-        return stream(pb.BackUpResponse, [self._database.snapshot()])
+        with open_snapshot(self._database) as snapshot:
+            yield from stream(pb.BackUpResponse, [FileBlob(snapshot)])
 
     def _describe(self, run_id: int) -> pb.Run:
-        if (run := self._coordinator.runs.get(run_id or None)) is None:
+        run = self._coordinator.runs.get(run_id or None)
+        if run is None:
             raise RefusedError(f"there is no run {run_id}" if run_id else "there has been no run yet")
+        is_running = run.state == RunState.RUNNING
+        status = self._coordinator.status if is_running else RunStatus(run.remark)
         return pb.Run(
             id=run.id,
             state=run.state,
             rounds=run.settings.rounds,
             committed_rounds=run.committed,
-            quorum=quorum(run.settings, len(self._board.attendance(run.id).willing)),
-            awaited=self._board.awaited() if run.state == RunState.RUNNING else (),
+            quorum=run.settings.quorum_among(len(self._exchange.available(run.id).eligible)),
+            awaited=self._exchange.awaited() if is_running else (),
             defense=run.defense,
-            remark=self._coordinator.waiting_for if run.state == RunState.RUNNING else run.remark,
+            remark=status.message,
+            stuck=status.stuck,
             model_version=self._releases.version_of(run.id),
         )
 

@@ -21,6 +21,8 @@ from fedra.v1.federation_pb2 import ReleaseNotice
 
 
 class ModelStatus(StrEnum):
+    """How far a finished model has come."""
+
     FAILED_GATE = "failed-gate"
     CANDIDATE = "candidate"
     RELEASED = "released"
@@ -29,25 +31,28 @@ class ModelStatus(StrEnum):
 
 
 class Releases:
+    """The finished models, and the signed notices that say which of them is current."""
+
     def __init__(self, database: Database, signer: KeyPair) -> None:
-        self._database, self._sign = database, partial(signing.sign, signer)
+        self._database = database
+        self._sign = partial(signing.sign, signer)
 
     def add(self, run_id: int, model: Model, gate: Judgement) -> int:
         """Register a run's model under the next version."""
         status = ModelStatus.CANDIDATE if gate.passed else ModelStatus.FAILED_GATE
         with self._database.transaction():
             version: int = self._database.value("SELECT coalesce(max(version), 0) + 1 FROM models")
-            self._database.run(
-                "INSERT INTO models VALUES (?, ?, ?, ?, ?, ?)",
-                *(version, run_id, status, json.dumps(dict(model.metrics)), json_format.MessageToJson(gate)),
-                model_file.dump(replace(model, version=version)),
-            )
+            figures = json.dumps(dict(model.metrics))
+            file = model_file.dump(replace(model, version=version))
+            row = version, run_id, status, figures, json_format.MessageToJson(gate), file
+            self._database.run("INSERT INTO models VALUES (?, ?, ?, ?, ?, ?)", *row)
             audit.record(self._database, f"model-{status}", version=version, reasons=list(gate.reasons))
         return version
 
     def approve(self, version: int, by: str) -> None:
         with self._database.transaction():
-            if (status := self._status(version)) != ModelStatus.CANDIDATE:
+            status = self._status(version)
+            if status != ModelStatus.CANDIDATE:
                 raise RefusedError(f"model {version} is {status}: only a candidate can be approved")
             if self._database.value("SELECT 1 FROM notices WHERE version > ?", version):
                 raise RefusedError(f"model {version} is older than a release, and was not judged against it")
@@ -109,7 +114,8 @@ class Releases:
         return status
 
     def _announce(self, version: int, event: str, by: str) -> None:
-        digest, last = model_file.parse(self.released_file(version)).digest, self.notice()
+        digest = model_file.parse(self.released_file(version)).digest
+        last = self.notice()
         # Drawn from the clock, the sequence keeps growing after a restore from an older backup.
         sequence = max(time.time_ns() // 1_000_000, last.sequence + 1 if last else 0)
         signature = self._sign(signing.notice(sequence, version, digest))

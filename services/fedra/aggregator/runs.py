@@ -3,25 +3,23 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from enum import StrEnum
 
 from fedra.aggregator import audit
 from fedra.errors import RefusedError
 from fedra.learning.plan import Plan, parse_plan
 from fedra.learning.recipes import RunSettings
 from fedra.learning.rounds import RoundRecord, Verdict
+from fedra.rpc.blobs import Blob
+from fedra.rpc.defense_client import PreparedRun
+from fedra.rpc.messages import RunState, SavedCheckpoint
 from fedra.runtime.database import Database
-
-
-class RunState(StrEnum):
-    RUNNING = "running"
-    FINISHED = "finished"
-    STOPPED = "stopped"
-    FAILED = "failed"
+from fedra.runtime.faults import fault_point
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run's row in the database."""
+
     id: int
     state: str
     settings: RunSettings
@@ -35,13 +33,10 @@ class Run:
     def plan(self) -> Plan:
         return parse_plan(self.plan_json)
 
-
-@dataclass(frozen=True)
-class SavedCheckpoint:
-    """A checkpoint as safetensors, the form in which it rests and travels."""
-
-    weights: bytes
-    defense: bytes
+    @property
+    def open_round(self) -> int:
+        """The round that comes next. The one after the last only scores the finished model."""
+        return self.committed + 1
 
 
 class RunEndedError(Exception):
@@ -49,6 +44,8 @@ class RunEndedError(Exception):
 
 
 class Runs:
+    """The stored runs, with their checkpoints and rounds."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -70,26 +67,24 @@ class Runs:
         if run := self.running():
             raise RefusedError(f"run {run.id} is running: wait for it, or stop it")
 
-    def start(
-        self, settings: RunSettings, plan_json: str, defense: str, first: SavedCheckpoint, by: str
-    ) -> int:
+    def start(self, settings: RunSettings, prepared: PreparedRun, by: str) -> int:
         with self._database.transaction():
             self.refuse_second()
-            self._database.run(
-                "INSERT INTO runs (state, settings, plan, defense) VALUES (?, ?, ?, ?)",
-                *(RunState.RUNNING, settings.model_dump_json(), plan_json, defense),
-            )
+            row = RunState.RUNNING, settings.model_dump_json(), prepared.plan_json, prepared.defense
+            self._database.run("INSERT INTO runs (state, settings, plan, defense) VALUES (?, ?, ?, ?)", *row)
             run_id: int = self._database.value("SELECT last_insert_rowid()")
-            self._save(run_id, first)
+            self._save(run_id, prepared.checkpoint)
             chosen = settings.model_dump(mode="json", exclude_none=True)
-            audit.record(self._database, "run-started", run=run_id, by=by, defense=defense, settings=chosen)
+            audit.record(
+                self._database, "run-started", run=run_id, by=by, defense=prepared.defense, settings=chosen
+            )
         return run_id
 
     def checkpoint(self, run: Run) -> SavedCheckpoint:
         rows = self._database.run("SELECT weights, defense FROM checkpoints WHERE run = ?", run.id)
         if not rows:
             raise RunEndedError
-        return SavedCheckpoint(*rows[0])
+        return SavedCheckpoint(Blob(rows[0]["weights"]), rows[0]["defense"])
 
     def commit(self, run: Run, record: RoundRecord, result: SavedCheckpoint) -> None:
         """Store a round's verdicts and its result, all or nothing, and only once."""
@@ -103,7 +98,7 @@ class Runs:
                 row = run.id, record.round, verdict["site"], json.dumps(verdict)
                 self._database.run("INSERT INTO verdicts VALUES (?, ?, ?, ?)", *row)
             accepted = {v.site: v.weight for v in record.verdicts if v.accepted}
-            rejected = {v.site: v.reasons for v in record.verdicts if not v.accepted}
+            rejected = {v.site: v.reasons for v in record.rejected}
             details = {"run": run.id, "round": record.round, "accepted": accepted, "rejected": rejected}
             audit.record(self._database, "round-committed", **details)
 
@@ -117,7 +112,8 @@ class Runs:
         """Committed rounds with their run's id: of one run or all, with one site's verdicts or all."""
         query = "SELECT * FROM rounds WHERE ? IN (0, run) AND round > ? ORDER BY run, round"
         for run, number, figures in self._database.run(query, run_id, after):
-            if (verdicts := self.verdicts(run, number, site)) or not site:
+            verdicts = self.verdicts(run, number, site)
+            if verdicts or not site:
                 yield run, RoundRecord(number, verdicts, json.loads(figures))
 
     def verdicts(self, run_id: int, number: int, site: str = "") -> list[Verdict]:
@@ -133,4 +129,6 @@ class Runs:
             raise RunEndedError
 
     def _save(self, run_id: int, checkpoint: SavedCheckpoint) -> None:
-        self._database.run("REPLACE INTO checkpoints VALUES (?, ?, ?)", run_id, *vars(checkpoint).values())
+        row = run_id, checkpoint.weights.content, checkpoint.defense
+        self._database.run("REPLACE INTO checkpoints VALUES (?, ?, ?)", *row)
+        fault_point("checkpoint-saved")

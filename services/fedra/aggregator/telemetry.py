@@ -14,6 +14,8 @@ _RECALLED_ROUNDS = 20
 
 
 class Telemetry:
+    """The aggregator's metrics."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(name, meaning, labels, registry=registry)
@@ -36,6 +38,11 @@ class Telemetry:
             registry=registry,
         )
 
+    def run_taken_up(self, run: Run) -> None:
+        self.running.set(1)
+        self.progress.set_to_current_time()
+        self.round.set(run.committed)
+
     def committed(self, run: Run, record: RoundRecord, seconds: float) -> None:
         self._seconds.observe(seconds)
         self.progress.set_to_current_time()
@@ -44,7 +51,7 @@ class Telemetry:
             self._rejections.labels(verdict.site).inc(not verdict.accepted)
         _log_round(run, record)
 
-    def recall(self, runs: Runs, members: Members) -> None:
+    def restore_gauges(self, runs: Runs, members: Members) -> None:
         """Set the gauges from the last stored rounds, so that a restart neither blanks nor silences them."""
         if latest := runs.get():
             for _, record in runs.rounds(latest.id, after=latest.committed - _RECALLED_ROUNDS):
@@ -63,7 +70,10 @@ class Telemetry:
         for verdict in record.verdicts:
             self._weights.labels(verdict.site).set(verdict.weight)
             streak = self._streaks.labels(verdict.site)
-            streak.set(0) if verdict.accepted else streak.inc()
+            if verdict.accepted:
+                streak.set(0)
+            else:
+                streak.inc()
             for name, score in verdict.scores.items():
                 self._scores.labels(verdict.site, name).set(score)
 
@@ -74,7 +84,7 @@ class Telemetry:
 
 def _log_round(run: Run, record: RoundRecord) -> None:
     where = {"run": run.id, "round": record.round}
-    rejected = [verdict for verdict in record.verdicts if not verdict.accepted]
+    rejected = record.rejected
     figures = "".join(f", {name} {value:.1%}" for name, value in record.figures.items())
     counts = len(record.verdicts) - len(rejected), len(record.verdicts)
     log.info(

@@ -1,1 +1,1 @@
-"""The `fedra` command."""
+"""The `fedra` command. Each command parses, calls and prints, and imports its heavy parts when it runs."""

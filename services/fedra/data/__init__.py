@@ -1,1 +1,1 @@
-"""Raw fields, labels and the tables that hold them."""
+"""Samples and where they come from: the schema, records, labels, tables, and the reader of DATA."""

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.data.labels import BENIGN, MISSING
-from fedra.data.samples import Samples, row_hashes
+from fedra.data.labels import MISSING
+from fedra.data.samples import Samples, first_occurrences, row_hashes
+from fedra.data.schema import is_pe
 from fedra.errors import DataError
 
 _ID_WORDS = frozenset({"id", "idx", "index", "key", "no", "nr", "row", "serial", "uid", "unnamed"})
@@ -25,23 +26,32 @@ _NEARLY_ALL = 0.99
 
 def distinct(samples: Samples, say: Callable[[str], None]) -> Samples:
     """Each row once, in order. Equal rows under different labels are reported and stay, once per label."""
-    names, label = np.unique(samples.labels, return_inverse=True)
-    _, row = np.unique(row_hashes(samples.values), return_inverse=True)
-    first = np.sort(np.unique(row * len(names) + label, return_index=True)[1])
-    if repeats := len(samples) - len(first):
+    hashes = row_hashes(samples.values)
+    kept = first_occurrences(hashes, samples.labels)
+    repeats = len(samples) - len(kept)
+    if repeats:
         say(f"{repeats:,} of {len(samples):,} samples repeat another and count once")
-    if len(conflicts := np.flatnonzero(np.bincount(row[first]) > 1)):
-        examples = (np.flatnonzero(row == conflict) for conflict in conflicts[:3])
-        shown = "; ".join(
-            f"sample {at[0] + 1} is {' and '.join(np.unique(samples.labels[at]))}" for at in examples
-        )
+    _report_conflicts(samples, hashes, kept, say)
+    return samples.take(kept) if repeats else samples
+
+
+def _report_conflicts(
+    samples: Samples, hashes: NDArray[np.uint64], kept: NDArray[np.intp], say: Callable[[str], None]
+) -> None:
+    _, row_codes = np.unique(hashes, return_inverse=True)
+    conflicts = np.flatnonzero(np.bincount(row_codes[kept]) > 1)
+    examples = []
+    for conflict in conflicts[:3]:
+        rows = np.flatnonzero(row_codes == conflict)
+        examples.append(f"sample {rows[0] + 1} is {' and '.join(np.unique(samples.labels[rows]))}")
+    if shown := "; ".join(examples):
         say(f"{len(conflicts):,} samples have conflicting labels and count once under each: {shown}")
-    return samples.take(first) if repeats else samples
 
 
 def refuse_unlabelled(labels: NDArray[np.str_]) -> None:
     """Stop at labels such as N/A, which would otherwise pass for a family of ransomware."""
-    if len(rows := np.flatnonzero(np.isin(labels, MISSING))):
+    rows = np.flatnonzero(np.isin(labels, MISSING))
+    if len(rows):
         raise DataError(
             f"{len(rows):,} samples have no label, such as sample {rows[0] + 1} with '{labels[rows[0]]}': "
             "remove them, or label them benign, with a family, or unknown for ransomware of no known family"
@@ -50,9 +60,10 @@ def refuse_unlabelled(labels: NDArray[np.str_]) -> None:
 
 def refuse_leaks(samples: Samples) -> None:
     """Stop at columns that are an id or give the label away. A PE table has none: its fields are known."""
-    if samples.is_pe:
+    if is_pe(samples.fields):
         return
-    clean, label = samples.labels == BENIGN, np.unique(samples.labels, return_inverse=True)[1]
+    clean = samples.benign
+    _, label = np.unique(samples.labels, return_inverse=True)
     leaks = {}
     for name, column in zip(samples.fields, samples.values.T, strict=True):
         words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

@@ -1,26 +1,64 @@
-"""What comes of parsing one file, wherever it was parsed."""
+"""What a file becomes on its way to raw fields: a candidate, and then parsed or unanalysed."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 PE_MAGIC = b"MZ"
-NOT_PE = "not a PE file"
-"""The error of content that does not even start like a PE file, as against a damaged one."""
+
+
+class FailureKind(Enum):
+    """Why something has no fields. Code branches on this, and never on a reason's wording."""
+
+    NOT_PE = auto()
+    """It is neither a PE file nor a container."""
+    NO_CONTENT = auto()
+    """It is an empty container, or no regular file."""
+    TRANSIENT = auto()
+    """The cause may lie with the machine, so another try may work."""
+    PERMANENT = auto()
+    """It is damaged, encrypted, over a limit, or a container that is not opened."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a file, or a member of a container, was not parsed."""
+
+    kind: FailureKind
+    reason: str
+    """It never names or quotes the file, so it can be counted and logged."""
+    detail: str = ""
+    """A library's own words, which may quote the file."""
+
+    @classmethod
+    def permanent(cls, reason: str, detail: object = "") -> Self:
+        return cls(FailureKind.PERMANENT, reason, str(detail))
+
+    @classmethod
+    def transient(cls, reason: str) -> Self:
+        return cls(FailureKind.TRANSIENT, reason)
+
+    @classmethod
+    def unreadable(cls, error: OSError) -> Self:
+        return cls.transient(f"cannot be read: {error.strerror}")
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}" if self.detail else self.reason
 
 
 @dataclass(frozen=True)
 class Extraction:
-    """A file's raw fields, or the reason why it has none."""
+    """The parser's answer: a file's raw fields, or why it has none."""
 
     sha256: str
     """Empty if the file could not be read."""
     fields: Mapping[str, int] = field(default_factory=dict)
-    """By the names in `PE_FIELDS`. A field that could not be determined is absent, never zero."""
+    """By the names in `PE_FIELDS`. A field that could not be determined is left out, and never zero."""
     flags: tuple[str, ...] = ()
     """Trouble that the parser met and survived."""
-    error: str | None = None
+    failure: Failure | None = None
 
 
 Extract = Callable[[Iterable[Path | bytes]], Iterator[Extraction]]
@@ -29,7 +67,7 @@ Extract = Callable[[Iterable[Path | bytes]], Iterator[Extraction]]
 
 @dataclass(frozen=True)
 class Place:
-    """A file, or something inside one."""
+    """The name of a file, or of something inside one."""
 
     file: str
     members: tuple[str, ...] = ()
@@ -53,15 +91,25 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Parsed:
+    """A PE file with its fields."""
+
     place: Place
     extraction: Extraction
 
 
 @dataclass(frozen=True)
 class Unanalysed:
-    """`skipped` is neither a PE file nor a container. An `error` is, or may be, one of them."""
+    """Anything that gave no fields."""
 
     place: Place
-    verdict: Literal["skipped", "error"]
-    reason: str
+    failure: Failure
     sha256: str = ""
+
+    @property
+    def verdict(self) -> Literal["skipped", "error"]:
+        """An `error` is, or may hold, a program."""
+        return "skipped" if self.failure.kind in (FailureKind.NOT_PE, FailureKind.NO_CONTENT) else "error"
+
+    @property
+    def reason(self) -> str:
+        return str(self.failure)

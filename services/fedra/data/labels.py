@@ -1,4 +1,4 @@
-"""Labels as people write them, and the classes of a run."""
+"""Labels as people write them, the classes of a run, and the operator's list of families."""
 
 import re
 import unicodedata
@@ -18,6 +18,9 @@ UNKNOWN = "unknown"
 SYNTHETIC_PREFIX = "synthetic-"
 MAX_FAMILIES = 1000
 MAX_LABEL_LENGTH = 64
+MAX_LIST_BYTES = 1 << 20
+LABEL_COLUMNS = ("family", "label", "class")
+"""Where a table has its labels, in order of preference."""
 
 BENIGN_TARGET = 0
 UNKNOWN_TARGET = -1
@@ -28,12 +31,22 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "\\
 
 _BENIGN_NAMES = frozenset({"benign", "goodware", "clean", "normal", "0"})
 
+_LIST_HEADERS = frozenset({"family", "families", "label", "class", "name"})
+
 
 def normalise(label: str) -> str:
     """The spelling under which a label is stored and compared."""
     name = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
     name = re.sub(r"^(\d+)[.,]0+$", r"\1", name)  # a numbered class that was saved as a float
     return BENIGN if name in _BENIGN_NAMES else name
+
+
+def checked_label(written: str) -> str:
+    """A normalised label, if the text can be one."""
+    label = normalise(written)
+    if not 0 < len(label) <= MAX_LABEL_LENGTH or not label.isprintable():
+        raise DataError(f"{written!r} is not a label of 1 to {MAX_LABEL_LENGTH} printable characters")
+    return label
 
 
 class Classes(BaseModel):
@@ -74,12 +87,11 @@ class Classes(BaseModel):
 
     def extended(self, more: "Classes") -> Self:
         """These classes in their places, followed by the families that only `more` has."""
-        pairs = [
-            (self.aliases.get(meaning, meaning), name)
-            for classes in (self, more)
-            for name, meaning in ({family: family for family in classes.families} | classes.aliases).items()
-        ]
-        return self.listed(pairs)
+        entries = []
+        for classes in (self, more):
+            entries += [(self.resolve(family), family) for family in classes.families]
+            entries += [(self.resolve(meaning), alias) for alias, meaning in classes.aliases.items()]
+        return self.listed(entries)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -93,18 +105,21 @@ class Classes(BaseModel):
         """Each normalised label's class, `UNKNOWN_TARGET` or `UNMAPPED_TARGET`."""
         index = {UNKNOWN: UNKNOWN_TARGET} | {name: target for target, name in enumerate(self.names)}
         distinct, position = np.unique(labels, return_inverse=True)
-        found = [index.get(self.aliases.get(label, label), UNMAPPED_TARGET) for label in distinct.tolist()]
+        found = [index.get(self.resolve(label), UNMAPPED_TARGET) for label in distinct.tolist()]
         return np.array(found, dtype=np.int64)[position]
 
-    def spell(self, labels: NDArray[np.str_]) -> NDArray[np.str_]:
-        """Normalised labels with each alias replaced by its class's name."""
+    def resolve(self, label: str) -> str:
+        """The class that a normalised label stands for. Only that can be compared with `BENIGN`."""
+        return self.aliases.get(label, label)
+
+    def resolve_aliases(self, labels: NDArray[np.str_]) -> NDArray[np.str_]:
+        """`resolve` for many labels."""
         distinct, position = np.unique(labels, return_inverse=True)
-        return np.array([self.aliases.get(label, label) for label in distinct.tolist()], dtype=str)[position]
+        return np.array([self.resolve(label) for label in distinct.tolist()], dtype=str)[position]
 
-
-MAX_LIST_BYTES = 1 << 20
-
-_HEADERS = frozenset({"family", "families", "label", "class", "name"})
+    def labels_of(self, targets: NDArray[np.int64]) -> NDArray[np.str_]:
+        """The reverse of `targets`, for targets that are mapped."""
+        return np.array([*self.names, UNKNOWN])[targets]  # `UNKNOWN_TARGET` picks the last
 
 
 def read_classes(path: Path) -> Classes:
@@ -115,18 +130,25 @@ def read_classes(path: Path) -> Classes:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise DataError(f"{path} is not UTF-8 text: save it as such") from error
-    rows = (re.split(r"[,;|\t=]", line) for line in lines if not line.lstrip().startswith("#"))
-    entries = [names for row in rows if (names := [name for cell in row if (name := cell.strip('" '))])]
-    if headers := [names for names in entries if not _HEADERS.isdisjoint(map(normalise, names))]:
-        if normalise(headers[0][0]) not in _HEADERS:
-            raise DataError(f"{path} has {headers[0][0]} as its first column: put the family first")
-        entries = entries[entries.index(headers[0]) + 1 :]  # whatever is above a header is a title
+    entries = [names for names in map(_names_on, lines) if names]
+    entries = _below_header(entries, path)
     if not entries:
         raise DataError(f"{path} lists no family: write one on each line, followed by its aliases")
     return Classes.listed(entries)
 
 
-def checked_label(written: str) -> str:
-    if not 0 < len(label := normalise(written)) <= MAX_LABEL_LENGTH or not label.isprintable():
-        raise DataError(f"{written!r} is not a label of 1 to {MAX_LABEL_LENGTH} printable characters")
-    return label
+def _names_on(line: str) -> list[str]:
+    if line.lstrip().startswith("#"):
+        return []
+    cells = (cell.strip('" ') for cell in re.split(r"[,;|\t=]", line))
+    return [name for name in cells if name]
+
+
+def _below_header(entries: list[list[str]], path: Path) -> list[list[str]]:
+    """The entries after the header, if there is one. Whatever is above it is a title."""
+    for position, names in enumerate(entries):
+        if not _LIST_HEADERS.isdisjoint(map(normalise, names)):
+            if normalise(names[0]) not in _LIST_HEADERS:
+                raise DataError(f"{path} has {names[0]} as its first column: put the family first")
+            return entries[position + 1 :]
+    return entries

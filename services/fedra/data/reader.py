@@ -1,51 +1,55 @@
-"""What a DATA argument names: a table, a folder with one subfolder per label, or LABEL=FOLDER."""
+"""The one reader of DATA: a table, a folder with one subfolder per label, or LABEL=PATH.
+
+`find_sources` lists the files that an argument names, and `read_sources` says what each holds. A site's
+importer puts that into its store, and `read_data` gathers it in memory for every other command.
+"""
 
 import os
 import stat
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, NoReturn, Self
 
-from fedra.data.labels import checked_label, normalise
+from fedra.batching import batches
+from fedra.data.cleaning import distinct, refuse_leaks, refuse_unlabelled
+from fedra.data.extraction import Failure, FailureKind, Parsed, Place, Unanalysed
+from fedra.data.labels import Classes, checked_label
+from fedra.data.records import Record, as_samples, holds_records, is_json_lines, read_records
+from fedra.data.samples import Samples
+from fedra.data.schema import name_key
 from fedra.errors import DataError
+from fedra.files import is_gzipped, list_folder, walk
 
-
-@dataclass(frozen=True)
-class Table:
-    path: Path
-
-
-@dataclass(frozen=True)
-class Folder:
-    """Files that all have one label."""
-
-    path: Path
-    label: str
-
-    def files(self) -> list[Path]:
-        return sorted(path for path in self.path.rglob("*") if path.is_file())
-
-
-def sources(data: str) -> list[Table | Folder]:
-    path = Path(data).expanduser()
-    if path.is_file():
-        return [Table(path)]
-    if path.is_dir():
-        folders = [child for child in sorted(path.iterdir()) if child.is_dir() and child.name[0] != "."]
-        return [Folder(folder, normalise(folder.name)) for folder in folders]
-    label, separator, folder = data.partition("=")
-    if separator and label.strip() and folder and Path(folder).expanduser().is_dir():
-        return [Folder(Path(folder).expanduser(), normalise(label))]
-    raise DataError(f"{data} is not a table, a folder or LABEL=FOLDER")
-
+DEFAULT_PASSWORDS = ("infected",)
+"""What malware collections put on their zips."""
 
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload")
 """What browsers and file transfer programs call a file until it is whole."""
+_SOURCES_PER_GROUP = 256
+
+ParseFiles = Callable[[Iterable[tuple[str, Path]], Sequence[str]], Iterator[Parsed | Unanalysed]]
+"""Takes named files and the passwords to try, and gives all that is in them, in order."""
+OnProblem = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How DATA is read."""
+
+    label_column: str | None = None
+    ignore_columns: Sequence[str] = ()
+    passwords: Sequence[str] = DEFAULT_PASSWORDS
+    fields: Sequence[str] = ()
+    """A model's fields, which every source must have. Without them, all features are read."""
+    by_hash: bool = False
+    """Whether samples are known by their hash, as at a site. A file may then get its label from elsewhere."""
 
 
 class Stamp(NamedTuple):
-    """It differs whenever a file's content may."""
+    """A file's size and times. It differs whenever the file's content may."""
 
     size: int
     modified: int
@@ -58,11 +62,17 @@ class Stamp(NamedTuple):
 
 
 class Source(NamedTuple):
+    """A file that DATA names, with the label that its place gives it."""
+
     path: str
     stamp: Stamp
     label: str | None
     named: bool
-    """Whether DATA named the file itself. Only such a file is read as a plain table."""
+    """Whether DATA named the file itself, rather than a folder above it."""
+
+    @property
+    def may_be_table(self) -> bool:
+        return self.named and not self.label
 
     def is_unchanged(self) -> bool:
         """A file that is gone has not changed: people delete ransomware as soon as they can."""
@@ -72,69 +82,217 @@ class Source(NamedTuple):
             return True
 
 
-def find_sources(
-    data: str, base: Path, by_folder: bool, on_problem: Callable[[str], None]
-) -> Iterator[Source]:
+def is_passed_over(name: str) -> bool:
+    """Whether something in a folder is no sample by its name: hidden, unfinished, or the file system's."""
+    return name.startswith(".") or name.endswith(_UNFINISHED) or name == "lost+found"
+
+
+def find_sources(data: str, base: Path, by_folder: bool, on_problem: OnProblem) -> Iterator[Source]:
     """The files of a PATH or LABEL=PATH under `base`. With `by_folder`, subfolders' names are labels."""
     try:
-        label, path = _split(data, base)
+        label, path = _split_argument(data, base)
         if not path.is_dir():
             yield Source(str(path), Stamp.of(path.stat()), label, named=True)
         elif label or not by_folder:
-            yield from _below(str(path), label, on_problem)
+            yield from _sources_below(str(path), label, on_problem)
         else:
-            yield from _by_folder(str(path), on_problem)
+            yield from _sources_by_folder(str(path), on_problem)
     except (DataError, OSError) as error:
         on_problem(str(error))
 
 
-def _split(data: str, base: Path) -> tuple[str | None, Path]:
+def _split_argument(data: str, base: Path) -> tuple[str | None, Path]:
     label, _, rest = data.partition("=")
     for written, name in ((None, data), (label, rest)):
         path = Path(os.path.normpath(base.absolute() / Path(name).expanduser()))
         if name and (path.is_file() or path.is_dir()):
             return None if written is None else checked_label(written), path
-    raise DataError(f"{data} is not a file, a folder or LABEL=PATH")
+    raise DataError(f"{data} is not a table, a folder or LABEL=PATH")
 
 
-def _by_folder(top: str, on_problem: Callable[[str], None]) -> Iterator[Source]:
-    for entry in _listing(top):
+def _sources_by_folder(top: str, on_problem: OnProblem) -> Iterator[Source]:
+    for path in map(Path, list_folder(top, is_passed_over)):
         try:
-            if entry.is_dir():
-                yield from _below(entry.path, checked_label(entry.name), on_problem)
-            else:
-                yield from _file(entry, None)
+            label = checked_label(path.name) if path.is_dir() else None
         except (DataError, OSError) as error:
             on_problem(str(error))
+        else:
+            yield from _sources_below(str(path), label, on_problem)
 
 
-def _below(top: str, label: str | None, on_problem: Callable[[str], None]) -> Iterator[Source]:
-    """Links to folders are not followed, so there can be no loop."""
-    folders = [top]
-    while folders:
-        try:
-            entries = _listing(folders.pop())
-        except OSError as error:
-            on_problem(f"a folder in {top} cannot be read: {error.strerror}")
+def _sources_below(top: str, label: str | None, on_problem: OnProblem) -> Iterator[Source]:
+    for path, status in walk(top, is_passed_over):
+        if isinstance(status, FileNotFoundError):  # deleted since it was listed
             continue
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                folders.append(entry.path)
-            else:
-                yield from _file(entry, label)
+        if isinstance(status, OSError):  # a site logs problems, so this one names no sample
+            on_problem(f"a folder in {top if label else Path(top).parent} cannot be read: {status.strerror}")
+        elif stat.S_ISREG(status.st_mode):
+            yield Source(path, Stamp.of(status), label, named=False)
 
 
-def _listing(folder: str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        shown = [entry for entry in entries if entry.name[0] != "." and not entry.name.endswith(_UNFINISHED)]
-    shown = [entry for entry in shown if entry.name != "lost+found"]  # at the top of every ext4 volume
-    return sorted(shown, key=lambda entry: entry.name)
+class Form(Enum):
+    """What a source turned out to be."""
+
+    FILES = auto()
+    """A PE file, a container, or something of no use."""
+    RECORDS = auto()
+    """The output of `fedra extract`."""
+    TABLE = auto()
 
 
-def _file(entry: os.DirEntry[str], label: str | None) -> Iterator[Source]:
+@dataclass
+class Content:
+    """What one source holds. A table or a file of records may be large, and is read only when asked for."""
+
+    source: Source
+    options: ReadOptions
+    form: Form = Form.FILES
+    parsed: list[Record] = field(default_factory=list)
+    unused: list[Unanalysed] = field(default_factory=list)
+    sha256: str = ""
+    """Set if the source is itself a PE file."""
+
+    def records(self) -> Iterator[Record]:
+        """Each with its own label if it has one, or else with the source's."""
+        records: Iterable[Record] = self.parsed
+        if self.form is Form.RECORDS:
+            records = read_records(Path(self.source.path), self.options.label_column)
+        return (record._replace(label=record.label or self.source.label) for record in records)
+
+    def table(self) -> Samples:
+        from fedra.data.tables import read_samples  # slow to load, and most sites have no table
+
+        options = self.options
+        return read_samples(
+            Path(self.source.path), options.label_column, options.ignore_columns, options.fields
+        )
+
+
+def read_sources(
+    sources: Iterable[Source], options: ReadOptions, parse: ParseFiles
+) -> Iterator[list[Content]]:
+    """What each source holds, in order. A group of them is parsed at a time, and a bad one fails alone."""
+    for group in batches(sources, _SOURCES_PER_GROUP):
+        contents = [Content(source, options) for source in group]
+        _parse([one for one in contents if options.by_hash or not one.source.may_be_table], options, parse)
+        yield [_settled(content) for content in contents]
+
+
+def _parse(contents: list[Content], options: ReadOptions, parse: ParseFiles) -> None:
+    # Files go by their position, since two sources may have one path.
+    files = ((str(position), Path(content.source.path)) for position, content in enumerate(contents))
+    for item in parse(files, options.passwords):
+        content = contents[int(item.place.file)]
+        place = Place(content.source.path, item.place.members)
+        if isinstance(item, Unanalysed):
+            content.unused.append(replace(item, place=place))
+            continue
+        content.parsed.append(Record.of(Parsed(place, item.extraction)))
+        if not place.members:
+            content.sha256 = item.extraction.sha256
+
+
+def _settled(content: Content) -> Content:
+    """The content under its form, or with a failure in place of all that was read."""
+    source, options = content.source, content.options
     try:
-        status = entry.stat()
-    except OSError:  # deleted since it was listed, or a link to nothing
-        return
-    if stat.S_ISREG(status.st_mode):
-        yield Source(entry.path, Stamp.of(status), label, named=False)
+        if source.is_unchanged():
+            form = _form_of(content)
+            return content if form is Form.FILES else Content(source, options, form)
+        failure = Failure.transient("it changed while it was read")
+    except OSError as error:
+        failure = Failure.unreadable(error)
+    return Content(source, options, unused=[Unanalysed(Place(source.path), failure)])
+
+
+def _form_of(content: Content) -> Form:
+    source, path = content.source, Path(content.source.path)
+    if source.may_be_table and not content.options.by_hash:  # it has no other way to a label
+        return Form.RECORDS if is_json_lines(path) else Form.TABLE
+    if content.parsed or any(item.place.members for item in content.unused):
+        return Form.FILES
+    plain = all(item.failure.kind is FailureKind.NOT_PE for item in content.unused)
+    if plain and holds_records(path):
+        return Form.RECORDS
+    if source.may_be_table and (plain or is_gzipped(path)):
+        return Form.TABLE
+    return Form.FILES
+
+
+def read_data(
+    data: Sequence[str],
+    options: ReadOptions,
+    parse: ParseFiles,
+    say: Callable[[str], None],
+    classes: Classes | None = None,
+) -> Samples:
+    """The distinct samples of all arguments, with the fields that all of them have.
+
+    `say` hears of what was left out. With `classes`, labels are resolved through their aliases.
+    """
+    samples = Samples.join(
+        [part for argument in data for part in _read_argument(argument, options, parse, say)]
+    )
+    if classes:
+        samples = samples.resolved(classes)
+    refuse_unlabelled(samples.labels)
+    samples = distinct(samples, say)
+    if not options.fields:
+        refuse_leaks(samples)
+    return samples
+
+
+def _read_argument(
+    argument: str, options: ReadOptions, parse: ParseFiles, say: Callable[[str], None]
+) -> list[Samples]:
+    parts: list[Samples] = []
+    left_out = _LeftOut()
+    for group in read_sources(find_sources(argument, Path(), True, _refuse), options, parse):
+        labelled = []
+        for content in group:
+            if content.form is Form.TABLE:
+                parts.append(content.table())
+            for item in content.unused:
+                left_out.add(content.source.label, item.failure.reason, str(item.place))
+            for record in content.records():
+                if record.label:
+                    labelled.append(record)
+                else:
+                    left_out.add(
+                        None, "no label: put it in a label's folder, or give LABEL=PATH", record.name
+                    )
+        parts += [_wanted_fields(block, options) for block in as_samples(labelled)]
+    for line in left_out.lines():
+        say(line)
+    if not parts:
+        raise DataError(f"{argument} has no usable PE file: give one subfolder per label, or LABEL=FOLDER")
+    return parts
+
+
+def _refuse(problem: str) -> NoReturn:
+    raise DataError(problem)
+
+
+def _wanted_fields(samples: Samples, options: ReadOptions) -> Samples:
+    ignored = set(map(name_key, options.ignore_columns))
+    return samples.select(
+        options.fields or [name for name in samples.fields if name_key(name) not in ignored]
+    )
+
+
+class _LeftOut:
+    """Counts of the files that gave no sample, by label and reason."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._examples: dict[tuple[str, str], str] = {}
+
+    def add(self, label: str | None, reason: str, example: str) -> None:
+        key = label or "unlabelled", reason
+        self._counts[key] += 1
+        self._examples[key] = example
+
+    def lines(self) -> Iterator[str]:
+        for (label, reason), count in self._counts.items():
+            example = self._examples[label, reason]
+            yield f"Left out {count:,} of the {label} files, such as {example}: {reason}"

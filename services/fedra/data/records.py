@@ -1,17 +1,22 @@
-"""Files that speak of samples by hash: the output of `fedra extract`, and lists of labels."""
+"""Records: parsed files by their hash. They come from the parser, or from the output of `fedra extract`.
+
+Table readers are imported on use: they are slow to load, and most sites have no table.
+"""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fedra.data.labels import checked_label
-from fedra.data.samples import matrix
-from fedra.data.schema import PE_FIELDS
+from fedra.data import schema
+from fedra.data.extraction import Parsed
+from fedra.data.labels import LABEL_COLUMNS, checked_label
+from fedra.data.samples import Samples, Values, matrix
 from fedra.errors import DataError
 
 _HASH_COLUMNS = ("sha256", "sha256_hash", "sha-256", "hash")
@@ -22,16 +27,33 @@ _VALUE_TYPES = {int, float, type(None)}
 
 
 class Record(NamedTuple):
-    """A parsed file."""
+    """One file's fields, with the names of those that it has."""
 
     sha256: str
-    name: str
-    values: bytes
+    name: str = ""
+    fields: tuple[str, ...] = ()
+    """The record's schema. A field that did not exist when the file was parsed is not among them."""
+    values: bytes = b""
+    """One 64-bit float per field. Empty while only the file's hash is known."""
     label: str | None = None
 
+    @classmethod
+    def of(cls, parsed: Parsed) -> Self:
+        values = matrix([parsed.extraction.fields], schema.PE_FIELDS)
+        return cls(parsed.extraction.sha256, str(parsed.place), schema.PE_FIELDS, values.tobytes())
 
-def packed(fields: Mapping[str, int]) -> bytes:
-    return matrix([fields], PE_FIELDS).tobytes()
+
+def unpack_values(content: bytes | bytearray, fields: Sequence[str]) -> Values:
+    """A view of packed 64-bit floats as rows."""
+    return np.frombuffer(content).reshape(-1, len(fields))
+
+
+def as_samples(records: Sequence[Record]) -> Iterator[Samples]:
+    """Labelled records in order, as one block for each stretch of them that has the same schema."""
+    for fields, group in groupby(records, key=lambda record: record.fields):
+        alike = list(group)
+        values = unpack_values(b"".join(record.values for record in alike), fields)
+        yield Samples(fields, values, np.array([record.label for record in alike]))
 
 
 def is_sha256(text: str) -> bool:
@@ -40,15 +62,18 @@ def is_sha256(text: str) -> bool:
 
 def read_labels(path: Path) -> dict[str, tuple[str, ...]]:
     """A table of hashes and labels. A hash that it lists under two labels has both."""
-    from fedra.data.tables import LABEL_COLUMNS, read_text
+    from fedra.data.tables import read_text
 
     labels: dict[str, tuple[str, ...]] = {}
-    for row, (sha256, written) in read_text(path, _HASH_COLUMNS, (*LABEL_COLUMNS, "signature")):
+    for row, (written_hash, written_label) in read_text(path, _HASH_COLUMNS, (*LABEL_COLUMNS, "signature")):
         try:
-            known, label = labels.get(key := _checked_hash(sha256), ()), checked_label(written)
+            sha256 = _checked_hash(written_hash)
+            label = checked_label(written_label)
         except DataError as error:
             raise DataError(f"{path}, row {row}: {error}") from error
-        labels[key] = known if label in known else (*known, label)
+        known = labels.get(sha256, ())
+        if label not in known:
+            labels[sha256] = (*known, label)
     return labels
 
 
@@ -58,68 +83,85 @@ def holds_records(path: Path) -> bool:
     return b"sha256" in head and b"entrypointsection" in head
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def is_json_lines(path: Path) -> bool:
+    return _head(path).lstrip(b"\xef\xbb\xbf\xff\xfe\r\n\t").startswith(b"{")
+
+
+def read_records(path: Path, label_column: str | None = None) -> Iterator[Record]:
     """The records of JSON lines or a table. A label key or column may have been added."""
-    return _json_lines(path) if b'"sha256":' in _head(path) else _table(path)
+    label_columns = [label_column, *LABEL_COLUMNS] if label_column else list(LABEL_COLUMNS)
+    read = _json_records if is_json_lines(path) else _table_records
+    return read(path, label_columns)
 
 
 def _head(path: Path) -> bytes:
-    """Without what differs between spellings of a name."""
+    """A file's start, without what differs between spellings of a name."""
     with path.open("rb") as file:
         return re.sub(rb"[\0_ ]", b"", file.read(_HEAD_BYTES).lower())
 
 
-def _json_lines(path: Path) -> Iterator[Record]:
+def _json_records(path: Path, label_keys: Sequence[str]) -> Iterator[Record]:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(iter(partial(file.readline, _MAX_LINE), ""), start=1):
+        lines = iter(partial(file.readline, _MAX_LINE), "")
+        for number, line in enumerate(lines, start=1):
             try:
                 if line.strip():
-                    yield _json_record(line)
-            except (DataError, ValueError, OverflowError, RecursionError) as error:
-                cause = error if isinstance(error, DataError) else "it is not one whole JSON record in UTF-8"
-                raise DataError(f"{path}, line {number}: {cause}") from error
+                    yield _json_record(line, label_keys)
+            except DataError as error:
+                raise DataError(f"{path}, line {number}: {error}") from error
+            except (ValueError, OverflowError, RecursionError) as error:
+                raise DataError(f"{path}, line {number}: it is not one whole JSON record in UTF-8") from error
 
 
-def _json_record(line: str) -> Record:
+def _json_record(line: str, label_keys: Sequence[str]) -> Record:
     written = json.loads(line)
-    try:
-        sha256, cells = written["sha256"], [written[name] for name in PE_FIELDS]
-    except (KeyError, TypeError) as error:
-        raise DataError("it lacks keys that this version's `fedra extract` writes") from error
+    keys = written if isinstance(written, dict) else {}
+    fields = tuple(name for name in schema.PE_FIELDS if name in keys)
+    if "sha256" not in keys or len(fields) < schema.MIN_PE_FIELDS:
+        raise DataError("it lacks keys that `fedra extract` writes")
+    cells = [written[name] for name in fields]
     if not set(map(type, cells)) <= _VALUE_TYPES:
         raise DataError("a field is not a number")
     values = np.array(cells, dtype=np.float64)
     if np.isnan(values).all() or np.isinf(values).any() or (values > np.floor(values)).any():
         raise DataError("its fields must be whole numbers")
-    label = next(
-        (str(written[key]) for key in ("family", "label", "class") if written.get(key) is not None), ""
-    )
-    return _record(str(sha256), str(written.get("path", "")), values.tobytes(), label)
+    label = next((str(written[key]) for key in label_keys if written.get(key) is not None), "")
+    return _record(str(written["sha256"]), str(written.get("path", "")), fields, values, label)
 
 
-def _table(path: Path) -> Iterator[Record]:
+def _table_records(path: Path, label_columns: Sequence[str]) -> Iterator[Record]:
     from fedra.data.sheets import open_sheet
-    from fedra.data.tables import LABEL_COLUMNS, read_rows, read_text
+    from fedra.data.tables import read_rows, read_text
 
-    sheet = open_sheet(path, PE_FIELDS)
-    columns = ["sha256", *sheet.find(["path"]), *list(sheet.find(LABEL_COLUMNS))[:1]]
-    rows = (row for block in read_rows(path, PE_FIELDS) for row in block)
-    for (number, cells), row in zip(read_text(path, *([name] for name in columns)), rows, strict=True):
-        texts = dict(zip(columns, cells, strict=True))
+    sheet = open_sheet(path, schema.PE_FIELDS)
+    fields = tuple(sheet.find(schema.PE_FIELDS))
+    if len(fields) < schema.MIN_PE_FIELDS:
+        raise DataError(f"{path} lacks columns that `fedra extract` writes")
+    label_column = list(sheet.find(label_columns))[:1]
+    columns = ["sha256", *sheet.find(["path"]), *label_column]
+    texts = read_text(path, *([name] for name in columns))
+    rows = (row for block in read_rows(path, fields) for row in block)
+    for (number, cells), values in zip(texts, rows, strict=True):
+        text = dict(zip(columns, cells, strict=True))
+        label = text[label_column[0]] if label_column else ""
         try:
-            if np.isnan(row).all():
+            if np.isnan(values).all():
                 raise DataError("it has no fields")
-            sha256, name = texts.pop("sha256"), texts.pop("path", "")
-            yield _record(sha256, name, row.tobytes(), "".join(texts.values()))
+            yield _record(text["sha256"], text.get("path", ""), fields, values, label)
         except DataError as error:
             raise DataError(f"{path}, row {number}: {error}") from error
 
 
-def _record(sha256: str, name: str, values: bytes, label: str) -> Record:
-    return Record(_checked_hash(sha256), name, values, checked_label(label) if label else None)
+def _record(sha256: str, name: str, fields: tuple[str, ...], values: Values, label: str) -> Record:
+    if fields == schema.PE_FIELDS:
+        fields = schema.PE_FIELDS  # one tuple for all records, rather than a copy in each
+    return Record(
+        _checked_hash(sha256), name, fields, values.tobytes(), checked_label(label) if label else None
+    )
 
 
 def _checked_hash(written: str) -> str:
-    if not is_sha256(text := written.strip('"\u00a0 ')):
+    text = written.strip('"\u00a0 ')
+    if not is_sha256(text):
         raise DataError("its hash is not a SHA-256 of 64 hexadecimal digits")
     return text.lower()

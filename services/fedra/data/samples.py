@@ -1,13 +1,15 @@
 """Labelled rows of named raw fields: the one form that files and tables both take."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.data.schema import PE_FIELDS, name_key
+from fedra.data.labels import BENIGN, Classes
+from fedra.data.schema import canonical_name, name_key
 from fedra.errors import DataError
 
 Values = NDArray[np.float64]
@@ -15,12 +17,20 @@ Values = NDArray[np.float64]
 
 _BUILD_FIELDS = ("SizeOfCode", "AddressOfEntryPoint")
 _HASH_BLOCK_ROWS = 512
+_COLUMNS_AT_ONCE = 8
 
 
 def matrix(records: Sequence[Mapping[str, int]], fields: Sequence[str]) -> Values:
     """Lay out records of named fields as rows."""
-    rows = [[record.get(name, np.nan) for name in fields] for record in records]
+    names = [canonical_name(name) for name in fields]
+    rows = [[record.get(name, np.nan) for name in names] for record in records]
     return np.array(rows, dtype=np.float64).reshape(len(records), len(fields))
+
+
+def describe_lack(fields: Sequence[str], present: NDArray[np.bool_]) -> str:
+    """Say which of the fields some data lacks. It names nothing else, so it may leave a site."""
+    lacking = list(compress(fields, ~present))
+    return f"the data lacks {len(lacking)} needed fields: {', '.join(lacking[:8])}"
 
 
 def row_hashes(values: Values) -> NDArray[np.uint64]:
@@ -42,8 +52,17 @@ def mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return bits ^ (bits >> np.uint64(31))
 
 
+def first_occurrences(hashes: NDArray[np.uint64], labels: NDArray[np.str_]) -> NDArray[np.intp]:
+    """The positions of the rows whose hash no earlier row has under the same label."""
+    label_codes = np.searchsorted(np.unique(labels), labels).astype(np.uint64)
+    _, first = np.unique(hashes ^ mix(label_codes), return_index=True)
+    return np.sort(first)
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
+    """Labelled rows of named raw fields."""
+
     fields: tuple[str, ...]
     values: Values
     labels: NDArray[np.str_]
@@ -53,11 +72,24 @@ class Samples:
         return len(self.labels)
 
     @property
-    def is_pe(self) -> bool:
-        return set(self.fields) <= set(PE_FIELDS)
+    def benign(self) -> NDArray[np.bool_]:
+        """Which rows are benign. Where a run has aliases, ask this of `resolved` samples."""
+        return np.asarray(self.labels == BENIGN)
+
+    def resolved(self, classes: Classes) -> Self:
+        """The same samples, with each alias replaced by its class's name."""
+        return replace(self, labels=classes.resolve_aliases(self.labels))
 
     def take(self, rows: NDArray[Any]) -> Self:
         return type(self)(self.fields, self.values[rows], self.labels[rows])
+
+    def compacted(self, rows: NDArray[np.intp]) -> Self:
+        """As `take`, but without a second copy: it overwrites these samples' values."""
+        if not np.array_equal(rows, np.arange(len(rows))):
+            for start in range(0, len(self.fields), _COLUMNS_AT_ONCE):
+                columns = self.values[:, start : start + _COLUMNS_AT_ONCE]
+                columns[: len(rows)] = columns[rows]
+        return type(self)(self.fields, self.values[: len(rows)], self.labels[rows])
 
     def select(self, fields: Sequence[str]) -> Self:
         """The same samples with these fields, in this order."""
@@ -67,26 +99,46 @@ class Samples:
 
     def columns(self, fields: Sequence[str]) -> list[int]:
         """The positions of these fields, whatever their case."""
+        if not self.has(fields).all():
+            raise DataError(describe_lack(fields, self.has(fields)))
         positions = {name_key(name): position for position, name in enumerate(self.fields)}
-        if missing := [name for name in fields if name_key(name) not in positions]:
-            raise DataError(f"the data lacks {len(missing)} needed fields: {', '.join(missing[:8])}")
         return [positions[name_key(name)] for name in fields]
+
+    def has(self, fields: Sequence[str]) -> NDArray[np.bool_]:
+        """Which of these fields the samples have, whatever their case."""
+        own = set(map(name_key, self.fields))
+        return np.array([name_key(name) in own for name in fields], dtype=bool)
+
+    def padded(self, fields: Sequence[str]) -> Self:
+        """As `select`, but a field that the samples lack is missing in every row."""
+        present = self.has(fields)
+        if present.all():
+            return self.select(fields)
+        values = np.full((len(self), len(fields)), np.nan)
+        values[:, present] = self.select(list(compress(fields, present))).values
+        return type(self)(tuple(fields), values, self.labels)
 
     def groups(self) -> NDArray[np.uint64]:
         """A key that near-duplicates share: builds of one program for PE files, else equal rows."""
-        if not set(_BUILD_FIELDS) <= set(self.fields):
+        if not self.has(_BUILD_FIELDS).all():
             return row_hashes(self.values)
         builds = self.select(_BUILD_FIELDS).values
-        keys, unknown = row_hashes(builds), np.isnan(builds).all(axis=1)
-        keys[unknown] = row_hashes(self.values[unknown])  # a gap in common is no build in common
+        keys = row_hashes(builds)
+        no_build = np.isnan(builds).all(axis=1)  # a gap in common is no build in common
+        keys[no_build] = row_hashes(self.values[no_build])
         return keys
+
+    def one_per_group(self) -> Self:
+        """The first sample of each group of near-duplicates, so that no single build outvotes the others."""
+        _, first = np.unique(self.groups(), return_index=True)
+        return self.take(np.sort(first))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """All rows, with the fields that all parts share: any other field would tell a row's source."""
         if len(parts) == 1:
             return parts[0]
-        shared = set.intersection(*(set(map(name_key, part.fields)) for part in parts))
+        shared = set.intersection(*(set(map(name_key, fields)) for fields in {part.fields for part in parts}))
         fields = [name for name in parts[0].fields if name_key(name) in shared]
         if not fields:
             raise DataError("the data sources have no field in common")
@@ -95,3 +147,26 @@ class Samples:
             np.concatenate([part.select(fields).values for part in parts]),
             np.concatenate([part.labels for part in parts]),
         )
+
+
+@dataclass(frozen=True, eq=False)
+class RowSchemas:
+    """Which fields the source of each row had, for samples that were `padded` to common fields."""
+
+    present: NDArray[np.bool_]
+    """One row per schema, and one column per field."""
+    of_row: NDArray[np.int32]
+    """Each sample's row in `present`."""
+
+    @property
+    def complete(self) -> NDArray[np.bool_]:
+        """Which samples had every field."""
+        return np.asarray(self.present.all(axis=1))[self.of_row]
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        return type(self)(self.present, self.of_row[rows])
+
+    def absent_shares(self) -> NDArray[np.float64]:
+        """For each field, the share of the samples that lacked it."""
+        sizes = np.bincount(self.of_row, minlength=len(self.present))
+        return np.asarray(sizes @ ~self.present / max(len(self.of_row), 1))

@@ -1,7 +1,14 @@
-"""The names of the raw PE fields. Header fields keep pefile's names."""
+"""The raw fields of a PE file, and how their names are compared. Header fields keep pefile's names.
+
+A field never changes its meaning: a new meaning gets a new name. Records and models list the fields that they
+have, so adding one breaks neither.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
 
 SCHEMA_VERSION = 1
-"""Raised whenever a field changes its meaning. Sites and models with different versions do not mix."""
+"""The version of the fields' definitions. Adding a field does not raise it."""
 
 DOS_HEADER = (
     "e_magic", "e_cblp", "e_cp", "e_crlc", "e_cparhdr", "e_minalloc", "e_maxalloc", "e_ss", "e_sp", "e_csum",
@@ -36,10 +43,25 @@ IMPORT_SUMMARY = ("NumberOfDLLs", "TotalDLLCalls")
 PE_FIELDS = DOS_HEADER + FILE_HEADER + OPTIONAL_HEADER + DIRECTORY_FIELDS + SECTION_SUMMARY + IMPORT_SUMMARY
 
 
-_PE_KEYS = frozenset(name.casefold().replace("_", "") for name in PE_FIELDS)
+MIN_PE_FIELDS = 4
+"""With fewer known fields than this, a name such as Machine is taken for a coincidence."""
+
+_PE_NAMES = {name.casefold().replace("_", ""): name for name in PE_FIELDS}
 
 
 def name_key(name: str) -> str:
     """The spelling under which the names of fields and columns are compared: `size_of_code` is SizeOfCode."""
     words = name.casefold().replace("_", " ").split()
-    return "".join(words) if "".join(words) in _PE_KEYS else " ".join(words)
+    joined = "".join(words)
+    return joined if joined in _PE_NAMES else " ".join(words)
+
+
+@lru_cache(maxsize=1024)
+def canonical_name(name: str) -> str:
+    """A PE field's own spelling, however it was written. Any other name stays as it is."""
+    return _PE_NAMES.get(name_key(name), name)
+
+
+def is_pe(fields: Iterable[str]) -> bool:
+    """Whether a PE file has all of these fields, so that a model of them can judge files."""
+    return all(name_key(name) in _PE_NAMES for name in fields)

@@ -1,4 +1,4 @@
-"""Table files as people save them, to named columns, a block of rows at a time."""
+"""Table files as people save them: named columns, blocks of rows, and cells as numbers or text."""
 
 import csv
 import io
@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from fedra.data.labels import MISSING
 from fedra.data.schema import name_key
 from fedra.errors import DataError
+from fedra.files import is_gzipped, starts_with
 
 MAX_COLUMNS = 20_000
 MAX_ROWS = 50_000_000
@@ -32,6 +33,12 @@ _PARQUET_BLOCK_CELLS = 1 << 20
 _DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?[\d.]+,\d+([eE][-+]?\d+)?")
 """A number whose comma cannot be a thousands separator."""
 
+_DECIMAL = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_HEXADECIMAL = r"^0x[0-9a-f]{1,16}$"
+_GROUPED = r"^[-+]?[1-9]\d{0,2}((,\d{3}){2,}(\.\d+)?|,\d{3}\.\d+)$"
+"""A number whose commas can only be thousands separators."""
+_GROUPED_WHOLE = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.0+)?$"
+
 Column = Any
 """An Arrow array."""
 Ragged = deque[tuple[int, str]]
@@ -40,6 +47,8 @@ Ragged = deque[tuple[int, str]]
 
 @dataclass(frozen=True)
 class Block:
+    """Some consecutive rows of a table, by column."""
+
     columns: Sequence[Column]
     rows: NDArray[np.int64]
     """Each row's number, as a spreadsheet shows it."""
@@ -47,6 +56,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Sheet:
+    """An open table: its column names, and its rows in blocks."""
+
     path: Path
     names: tuple[str, ...]
     blocks: Iterator[Block]
@@ -55,9 +66,11 @@ class Sheet:
 
     def find(self, names: Sequence[str]) -> dict[str, int]:
         """The positions of those of the names that are columns, whatever their case."""
-        wanted, found = {name_key(name): name for name in names}, {}
+        wanted = {name_key(name): name for name in names}
+        found = {}
         for position, written in enumerate(self.names):
-            if (name := wanted.get(name_key(written))) in found:
+            name = wanted.get(name_key(written))
+            if name in found:
                 raise DataError(f"{self.path} has two columns named {written}: rename or remove one")
             if name is not None:
                 found[name] = position
@@ -76,14 +89,9 @@ def open_sheet(path: Path, expected: Sequence[str], ragged: Ragged | None = None
 
     A row with the wrong number of cells stops the reading, or is put in `ragged` if that is given.
     """
-    with path.open("rb") as file:
-        magic = file.read(4)
+    is_parquet = starts_with(path, b"PAR1")
     with _reading(path):
-        sheet = (
-            _parquet(path)
-            if magic == b"PAR1"
-            else _delimited(path, magic[:2] == b"\x1f\x8b", expected, ragged)
-        )
+        sheet = _parquet(path) if is_parquet else _delimited(path, expected, ragged)
     if len(sheet.names) > MAX_COLUMNS:
         raise DataError(f"{path} has {len(sheet.names):,} columns, and the limit is {MAX_COLUMNS:,}")
     return sheet
@@ -100,8 +108,21 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, csv.Error) as error:
-        cause = f"a row is longer than {MAX_LINE_BYTES >> 20} MiB" if "straddl" in str(error) else error
+        cause = f"a row is longer than {MAX_LINE_BYTES >> 20} MiB" if _has_long_line(path) else error
         raise DataError(f"{path} is damaged, cut short or not a table: {cause}") from error
+
+
+def _has_long_line(path: Path) -> bool:
+    with suppress(pa.ArrowException, OSError), _open_text(path) as stream:
+        lines = io.BufferedReader(stream)
+        while line := lines.readline(MAX_LINE_BYTES):
+            if len(line) == MAX_LINE_BYTES:
+                return True
+    return False
+
+
+def _open_text(path: Path) -> Any:
+    return pa.input_stream(path, compression="gzip" if is_gzipped(path) else None)
 
 
 def _parquet(path: Path) -> Sheet:
@@ -114,9 +135,8 @@ def _parquet(path: Path) -> Sheet:
     return Sheet(path, tuple(name.strip() for name in names), _blocks(path, batches, 1, []))
 
 
-def _delimited(path: Path, gzipped: bool, expected: Sequence[str], ragged: Ragged | None) -> Sheet:
-    compression = "gzip" if gzipped else None
-    with pa.input_stream(path, compression=compression) as stream:
+def _delimited(path: Path, expected: Sequence[str], ragged: Ragged | None) -> Sheet:
+    with _open_text(path) as stream:
         head = stream.read(MAX_LINE_BYTES).decode("utf-8-sig", errors="replace")
     if "\0" in head[:1000]:
         raise DataError(f"{path} is neither UTF-8 text nor Parquet: save it as CSV in UTF-8")
@@ -127,9 +147,10 @@ def _delimited(path: Path, gzipped: bool, expected: Sequence[str], ragged: Ragge
     if body and not any(map(str.strip, body[0][len(header) :])):  # separators that trail every row
         header += [""] * (len(body[0]) - len(header))
     names = tuple(name.strip() or f"column {position + 1}" for position, name in enumerate(header))
+    with_comma = (cell.strip() for cells in body for cell in cells if "," in cell)
+    decimal_comma = any(map(_DECIMAL_COMMA.fullmatch, with_comma))
     skipped: list[int] = []
-    batches = _batches(path, compression, separator, lines, len(names), skipped, ragged) if body else iter(())
-    decimal_comma = any("," in cell and _DECIMAL_COMMA.fullmatch(cell.strip()) for c in body for cell in c)
+    batches = _text_batches(path, separator, lines, len(names), skipped, ragged) if body else iter(())
     return Sheet(path, names, _blocks(path, batches, lines + 1, skipped), decimal_comma)
 
 
@@ -159,9 +180,8 @@ def _find_header(head: str, expected: Sequence[str]) -> tuple[str, list[str], in
     return max(candidates, key=fitness, default=(",", [], 0))
 
 
-def _batches(
+def _text_batches(
     path: Path,
-    compression: str | None,
     separator: str,
     lines: int,
     width: int,
@@ -184,7 +204,7 @@ def _batches(
     names = [str(position) for position in range(width)]
     try:
         yield from pyarrow.csv.open_csv(
-            pa.input_stream(path, compression=compression),
+            _open_text(path),
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=MAX_LINE_BYTES, skip_rows=lines, column_names=names
             ),
@@ -205,9 +225,11 @@ def _batches(
 def _blocks(path: Path, batches: Iterator[Any], first: int, skipped: list[int]) -> Iterator[Block]:
     with _reading(path):
         for batch in batches:
-            rows = np.arange(first, first := first + batch.num_rows)
+            rows = np.arange(first, first + batch.num_rows)
+            first += batch.num_rows
             if first + len(skipped) > MAX_ROWS:
                 raise DataError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit: split it")
+            # Each row's number rises by the number of rows before it that were skipped.
             rows += np.searchsorted(np.array(skipped) - np.arange(len(skipped)), rows, side="right")
             empty = np.ones(len(rows), dtype=bool)
             for column in batch.columns:
@@ -215,13 +237,6 @@ def _blocks(path: Path, batches: Iterator[Any], first: int, skipped: list[int]) 
                     empty &= pc.binary_length(as_text(column)).to_numpy() == 0
             if not empty.all():
                 yield Block((batch.filter(~empty) if empty.any() else batch).columns, rows[~empty])
-
-
-_DECIMAL = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-_HEXADECIMAL = r"^0x[0-9a-f]{1,16}$"
-_GROUPED = r"^[-+]?[1-9]\d{0,2}((,\d{3}){2,}(\.\d+)?|,\d{3}\.\d+)$"
-"""A number whose commas can only be thousands separators."""
-_GROUPED_WHOLE = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.0+)?$"
 
 
 def numbers(
@@ -235,9 +250,9 @@ def numbers(
             values = _array(column.cast(pa.float64(), safe=False))
     if values is None:
         spellings = as_text(column).dictionary_encode()
-        values, bad = (
-            part[_array(spellings.indices)] for part in _parse(spellings.dictionary, decimal_comma, whole)
-        )
+        parsed, unparsable = _parse(spellings.dictionary, decimal_comma, whole)
+        places = _array(spellings.indices)
+        values, bad = parsed[places], unparsable[places]
     return np.where(np.isfinite(values), values, np.nan), bad
 
 
@@ -246,7 +261,8 @@ def texts(sheet: Sheet, block: Block, column: int) -> tuple[list[str], NDArray[n
     encoded = as_text(block.columns[column]).dictionary_encode()
     places = _array(encoded.indices).astype(np.int64)
     distinct = [text.decode(errors="replace") for text in encoded.dictionary.cast(pa.binary()).to_pylist()]
-    if (bad := np.array(["\ufffd" in text for text in distinct])).any():
+    bad = np.array(["\ufffd" in text for text in distinct])
+    if bad.any():
         sheet.refuse(block, column, bad[places], "is not UTF-8: save the table as CSV in UTF-8")
     return distinct, places
 

@@ -1,23 +1,20 @@
 """Reading tables of raw fields."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.data.labels import MAX_LABEL_LENGTH, normalise
+from fedra.data.labels import LABEL_COLUMNS, MAX_LABEL_LENGTH, normalise
 from fedra.data.samples import Samples, Values
-from fedra.data.schema import PE_FIELDS, name_key
+from fedra.data.schema import MIN_PE_FIELDS, PE_FIELDS, is_pe, name_key
 from fedra.data.sheets import Block, Ragged, Sheet, numbers, open_sheet, texts
 from fedra.errors import DataError
 
-LABEL_COLUMNS = ("family", "label", "class")
 MAX_VALUES = 125_000_000
 """Rows times fields of a labelled table, which is held in memory at 8 bytes a value."""
-
-_PE_TABLE_FIELDS = 4
-"""With fewer known fields than this, a name such as Machine is taken for a coincidence."""
 
 
 def read_samples(
@@ -27,40 +24,51 @@ def read_samples(
 
     In a PE table only known fields are features. A column without any value is no feature.
     """
-    wanted = [label_column] if label_column else LABEL_COLUMNS
-    sheet = open_sheet(path, [*wanted, *(fields or PE_FIELDS)])
+    label_names = [label_column] if label_column else LABEL_COLUMNS
+    sheet = open_sheet(path, [*label_names, *(fields or PE_FIELDS)])
     ignored = set(map(name_key, ignore))
-    label = next(iter(sheet.find([name for name in wanted if name_key(name) not in ignored]).values()), None)
-    if label is None:
+    label = _label_column(sheet, label_names, ignored)
+    if fields:
+        return _read_labelled(sheet, _needed_columns(sheet, fields), label)[0]
+    columns = _feature_columns(sheet, ignored | {name_key(sheet.names[label])})
+    samples, filled = _read_labelled(sheet, columns, label)
+    return samples.select(list(compress(columns, filled)))
+
+
+def _label_column(sheet: Sheet, names: Sequence[str], ignored: set[str]) -> int:
+    found = sheet.find([name for name in names if name_key(name) not in ignored])
+    if not found:
         raise DataError(
-            f"{path} has no column named {' or '.join(wanted)}: name the label's column with --label-column. "
-            f"Its columns include {_some(sheet.names)}"
+            f"{sheet.path} has no column named {' or '.join(names)}: name the label's column with "
+            f"--label-column. Its columns include {_some(sheet.names)}"
         )
-    left_out = ignored | {name_key(sheet.names[label])}
-    columns = _needed_columns(sheet, fields) if fields else _feature_columns(sheet, left_out)
-    content, filled = bytearray(), np.zeros(len(columns), dtype=bool)
+    return next(iter(found.values()))
+
+
+def _read_labelled(sheet: Sheet, columns: Mapping[str, int], label: int) -> tuple[Samples, NDArray[np.bool_]]:
+    """All rows, and which of the columns have any value."""
+    content = bytearray()  # it grows in place, where joining blocks would need twice the memory
+    filled = np.zeros(len(columns), dtype=bool)
     labels: list[NDArray[np.str_]] = []
     for block in sheet.blocks:
         if not labels:
             _refuse_text_columns(sheet, block, columns)
         values = _values(sheet, block, columns)
-        filled |= ~np.isnan(values).all(axis=0)
-        if columns and (hollow := np.asarray(np.isnan(values).all(axis=1))).any():
-            sheet.refuse(block, label, hollow, "labels a row that has no values: remove the row")
+        missing = np.isnan(values)
+        filled |= ~missing.all(axis=0)
+        empty_rows = np.asarray(missing.all(axis=1))
+        if columns and empty_rows.any():
+            sheet.refuse(block, label, empty_rows, "labels a row that has no values: remove the row")
         labels.append(_labels(sheet, block, label))
-        content += values.tobytes()  # grows in place, where joining blocks would need twice the memory
+        content += values.tobytes()
         if len(content) > 8 * MAX_VALUES:
             raise DataError(
-                f"{path} has more than {MAX_VALUES:,} values, which is the limit: take fewer rows"
+                f"{sheet.path} has more than {MAX_VALUES:,} values, which is the limit: take fewer rows"
             )
     if not filled.any():
-        raise DataError(f"{path} has no {'values beside its labels' if labels else 'rows'}")
-    samples = Samples(
-        tuple(columns), np.frombuffer(content).reshape(-1, len(columns)), np.concatenate(labels)
-    )
-    return samples.select(
-        [name for name, has_values in zip(columns, filled, strict=True) if has_values or fields]
-    )
+        raise DataError(f"{sheet.path} has no {'values beside its labels' if labels else 'rows'}")
+    rows = np.frombuffer(content).reshape(-1, len(columns))
+    return Samples(tuple(columns), rows, np.concatenate(labels)), filled
 
 
 def read_rows(path: Path, fields: Sequence[str]) -> Iterator[Values]:
@@ -85,7 +93,9 @@ def read_each_row(path: Path, fields: Sequence[str]) -> Iterator[tuple[Values, d
         }
         gaps: dict[int, str] = {}
         while ragged and ragged[0][0] < block.rows[-1]:
-            gaps.update([ragged.popleft()])
+            number, problem = ragged.popleft()
+            gaps[number] = problem
+        # Ragged rows are in no block, so each is put back in its place, without values.
         places = np.searchsorted(block.rows, list(gaps))
         order = np.insert(block.rows, places, list(gaps))
         problems |= gaps
@@ -103,10 +113,10 @@ def read_text(path: Path, *columns: Sequence[str]) -> Iterator[tuple[int, list[s
             raise DataError(f"{path} has no column named {' or '.join(names)}, only {_some(sheet.names)}")
         positions.append(next(iter(found.values())))
     for block in sheet.blocks:
-        cells = [
-            np.array(distinct, dtype=object)[at]
-            for distinct, at in (texts(sheet, block, p) for p in positions)
-        ]
+        cells = []
+        for position in positions:
+            distinct, places = texts(sheet, block, position)
+            cells.append(np.array(distinct, dtype=object)[places])
         yield from zip(block.rows.tolist(), np.column_stack(cells).tolist(), strict=True)
 
 
@@ -121,7 +131,7 @@ def _needed_columns(sheet: Sheet, fields: Sequence[str]) -> dict[str, int]:
 
 def _feature_columns(sheet: Sheet, left_out: set[str]) -> dict[str, int]:
     known = sheet.find([name for name in PE_FIELDS if name_key(name) not in left_out])
-    if len(known) >= _PE_TABLE_FIELDS:
+    if len(known) >= MIN_PE_FIELDS:
         return known
     return sheet.find([name for name in sheet.names if name_key(name) not in left_out])
 
@@ -152,14 +162,15 @@ def _parsed(
 ) -> tuple[Values, list[tuple[int, NDArray[np.bool_], str]]]:
     """The block's values, and for each fault its column, its rows and its description."""
     values, faults = np.empty((len(columns), len(block.rows))), []
-    is_pe = len(columns) >= _PE_TABLE_FIELDS and columns.keys() <= set(PE_FIELDS)
+    whole = len(columns) >= MIN_PE_FIELDS and is_pe(columns)
     for cells, column in zip(values, columns.values(), strict=True):
-        cells[:], bad = numbers(block.columns[column], sheet.decimal_comma, whole=is_pe)
+        cells[:], bad = numbers(block.columns[column], sheet.decimal_comma, whole)
         if bad.any():
             faults.append(
                 (column, bad, "is not a plain number: write 4096, 0.5 or 0x1000, or leave the cell empty")
             )
-        if is_pe and (fractions := cells > np.floor(cells)).any():
+        fractions = cells > np.floor(cells)
+        if whole and fractions.any():
             faults.append((column, fractions, "is not a whole number: PE fields must be raw, not scaled"))
     return values.T, faults
 
@@ -167,7 +178,8 @@ def _parsed(
 def _labels(sheet: Sheet, block: Block, column: int) -> NDArray[np.str_]:
     written, places = texts(sheet, block, column)
     names = [normalise(label) for label in written]
-    if (bad := np.array([not 0 < len(name) <= MAX_LABEL_LENGTH for name in names])).any():
+    bad = np.array([not 0 < len(name) <= MAX_LABEL_LENGTH for name in names])
+    if bad.any():
         problem = (
             f"is not a label of 1 to {MAX_LABEL_LENGTH} characters: ransomware of no family is 'unknown'"
         )

@@ -1,4 +1,4 @@
-"""The coordinate-wise median and trimmed mean (Yin et al., 2018). They name no culprit."""
+"""Published robust rules, which the default defence is compared with."""
 
 import numpy as np
 
@@ -7,15 +7,20 @@ from fedra.defense.reference import mapped
 from fedra.defense.rule import POISONED_SHARE, Inspection, NoWarmUp
 from fedra.defense.similarity import lengths, squared_distances
 from fedra.learning.rounds import Decision, Verdict, seed_for
-from fedra.learning.training import train
+
+_TINY = 1e-30
 
 
 class Median(NoWarmUp):
+    """The coordinate-wise median (Yin et al., 2018). It names no culprit."""
+
     def inspect(self, inspection: Inspection) -> Decision:
         return _trimmed(inspection, (len(inspection.updates) - 1) // 2)
 
 
 class TrimmedMean(NoWarmUp):
+    """The coordinate-wise trimmed mean (Yin et al., 2018). It names no culprit."""
+
     def inspect(self, inspection: Inspection) -> Decision:
         return _trimmed(inspection, int(POISONED_SHARE * len(inspection.updates)))
 
@@ -30,6 +35,8 @@ def _trimmed(inspection: Inspection, cut: int) -> Decision:
 
 
 class MultiKrum(NoWarmUp):
+    """Multi-Krum (Blanchard et al., 2017): keep the updates that lie closest to their neighbours."""
+
     def inspect(self, inspection: Inspection) -> Decision:
         count = len(inspection.updates)
         poisoned = int(POISONED_SHARE * count)
@@ -41,19 +48,21 @@ class MultiKrum(NoWarmUp):
         return Decision(average(inspection.updates, kept, {"krum": sums}, why))
 
 
-_TINY = 1e-30
-
-
 class FLTrust(NoWarmUp):
+    """FLTrust (Cao et al., 2021): trust an update as far as it points the way of the server's own."""
+
     needs_reference = True
 
     def inspect(self, inspection: Inspection) -> Decision:
+        from fedra.learning.training import train  # loads torch, which the other rules do without
+
         plan, start = inspection.plan, inspection.weights
         rows, targets = mapped(plan, inspection.reference)
         seed = seed_for(inspection.seed, "fltrust", inspection.round)
         own = (train(plan, start, rows.values, targets, seed) - start).astype(np.float64)
         changes = inspection.changes()
-        sizes, own_size = lengths(changes) + _TINY, np.linalg.norm(own) + _TINY
+        sizes = lengths(changes) + _TINY
+        own_size = np.linalg.norm(own) + _TINY
         cosines = np.array([change @ own for change in changes]) / sizes / own_size
         trust = cosines.clip(min=0)
         weights = trust / (trust.sum() + _TINY) * own_size / sizes

@@ -1,4 +1,4 @@
-"""Fed-LSAE as published (Luong et al., 2023): cluster the updates by their likeness in a latent space."""
+"""Fed-LSAE as published (Luong et al., 2023), with its autoencoder and its rival FedCC."""
 
 from collections.abc import Iterable
 
@@ -19,8 +19,15 @@ from fedra.learning.training import Adam, train
 ORGANISATIONS = 3
 """The paper's "few internal organisations", which share the reference set evenly."""
 
+AUTOENCODER_HIDDEN = (32, 16)
+LATENT_WIDTH = 8
+AUTOENCODER_EPOCHS = 100
+AUTOENCODER_LEARNING_RATE = 0.01
+
 
 class FedLsae:
+    """Cluster the updates by their latent CKA with the global model, and keep the larger cluster."""
+
     needs_reference = True
 
     def warm_up(self, plan: Plan, reference: Samples | None, weights: Vector, seed: int) -> Checkpoint:
@@ -57,6 +64,8 @@ def latent_similarity(inspection: Inspection, models: Iterable[Vector]) -> Score
 
 
 class FedCC(NoWarmUp):
+    """FedCC (Jeong et al., 2022), as the Fed-LSAE paper describes it: CKA on the penultimate layer itself."""
+
     def inspect(self, inspection: Inspection) -> Decision:
         plan, updates = inspection.plan, inspection.updates
         layers = (penultimate(plan, update.weights) for update in updates)
@@ -65,14 +74,8 @@ class FedCC(NoWarmUp):
         return Decision(average(updates, larger_cluster(scores), {"cka": scores}, why))
 
 
-AUTOENCODER_HIDDEN = (32, 16)
-LATENT_WIDTH = 8
-AUTOENCODER_EPOCHS = 100
-AUTOENCODER_LEARNING_RATE = 0.01
-
-
 def train_encoder(rows: Matrix, seed: int) -> Vector:
-    """Learn to reconstruct the rows under mean squared error, and return the encoding half."""
+    """Train the autoencoder on a layer's rows, one per neuron, and return its encoding half."""
     encoder = _encoder(rows)
     decoder = Network(inputs=LATENT_WIDTH, hidden=AUTOENCODER_HIDDEN[::-1], outputs=rows.shape[1])
     weights = encoder.initial(seed)

@@ -15,6 +15,8 @@ Mask = NDArray[np.bool_]
 
 
 class FedAvg(NoWarmUp):
+    """No defence: every update counts, by its share of the samples."""
+
     def inspect(self, inspection: Inspection) -> Decision:
         return Decision(average(inspection.updates, np.ones(len(inspection.updates), dtype=bool), {}, ""))
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples
 from fedra.defense.fedavg import Mask
-from fedra.defense.reference import distinct, mapped
+from fedra.defense.reference import mapped
 from fedra.learning.model import Model
 
 _CHANCE_SAMPLES = 2
@@ -17,6 +16,8 @@ _CHANCE_SAMPLES = 2
 
 
 class Floors(BaseModel):
+    """The least that a model must reach to pass the gate."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     rdr: float = Field(default=0.75, ge=0, le=1, description="The least share of ransomware flagged.")
@@ -30,6 +31,8 @@ class Floors(BaseModel):
 
 @dataclass(frozen=True)
 class Judgement:
+    """The gate's opinion of a model."""
+
     passed: bool
     reasons: tuple[str, ...]
     figures: dict[str, float]
@@ -52,23 +55,27 @@ def judge(
         if not len(rate.right):
             reasons.append(f"the reference set has no samples to measure {rate.title} on")
             continue
-        figures[name] = value = float(rate.right.mean())
+        value = float(rate.right.mean())
+        figures[name] = value
+        allowed_drop = max(floors.max_drop, _CHANCE_SAMPLES / len(rate.right))
         best = max((release[name] for release in earlier if name in release), default=0)
         if value < rate.floor:
             reasons.append(f"{rate.title} is {value:.1%}, below the floor of {rate.floor:.1%}")
-        elif round(best - value - max(floors.max_drop, _CHANCE_SAMPLES / len(rate.right)), 9) > 0:
+        elif round(best - value - allowed_drop, 9) > 0:
             reasons.append(f"{rate.title} is {value:.1%}, and an earlier release reached {best:.1%}")
     return Judgement(not reasons, tuple(reasons), figures)
 
 
 def _rates(model: Model, reference: Samples, floors: Floors) -> dict[str, _Rate]:
-    rows, _ = mapped(model.plan, distinct(reference))
-    flagged, clean = model.predict(rows.values).flagged, rows.labels == BENIGN
+    rows, _ = mapped(model.plan, reference.one_per_group())
+    flagged = model.predict(rows.values).flagged
+    clean = rows.benign
     rates = {
         "rdr": _Rate("RDR", flagged[~clean], floors.rdr),
         "bdr": _Rate("BDR", ~flagged[clean], floors.bdr),
     }
     for family in np.unique(rows.labels[~clean]).tolist():
-        if len(found := flagged[rows.labels == family]) >= floors.family_samples:
+        found = flagged[rows.labels == family]
+        if len(found) >= floors.family_samples:
             rates[f"recall:{family}"] = _Rate(f"the recall of {family}", found, floors.family_recall)
     return rates

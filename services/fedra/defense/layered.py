@@ -10,21 +10,13 @@ from fedra.data.samples import Samples
 from fedra.defense.fed_lsae import FedLsae
 from fedra.defense.rule import Inspection
 from fedra.defense.stage import Assessment, ReferenceBatch, Stage, StageInput
-from fedra.defense.stages import direction, fit, latent, level, measure_baseline_norm, ranking, size, trigger
+from fedra.defense.stages import (
+    STAGES,
+    measure_baseline_norm,
+)
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import Checkpoint, Decision, Update, Verdict, fedavg_weights
-
-STAGES: Mapping[str, Stage] = {
-    "size": size,
-    "cka": latent,
-    "trigger": trigger,
-    "ranking": ranking,
-    "direction": direction,
-    "fit": fit,
-    "level": level,
-}
-"""In order, by the name of their score."""
 
 
 @dataclass
@@ -32,19 +24,29 @@ class UpdateState:
     """An update, and what the stages have found about it so far."""
 
     update: Update
-    findings: dict[str, Assessment] = field(default_factory=dict)
+    assessments: dict[str, Assessment] = field(default_factory=dict)
 
     @property
-    def standing(self) -> bool:
-        return not any(finding.rejected for finding in self.findings.values())
+    def accepted(self) -> bool:
+        return not any(one.rejected for one in self.assessments.values())
+
+    @property
+    def scale(self) -> float:
+        return math.prod(one.scale for one in self.assessments.values())
+
+    @property
+    def weight(self) -> float:
+        return math.prod(one.weight for one in self.assessments.values())
 
     def verdict(self, weight: float) -> Verdict:
-        scores = {name: finding.score for name, finding in self.findings.items()}
-        reasons = tuple(finding.reason for finding in self.findings.values() if finding.reason)
-        return Verdict(self.update.site, self.standing, weight, scores, reasons)
+        scores = {name: one.score for name, one in self.assessments.items()}
+        reasons = tuple(one.reason for one in self.assessments.values() if one.reason)
+        return Verdict(self.update.site, self.accepted, weight, scores, reasons)
 
 
 class Layered:
+    """The default defence: Fed-LSAE's warm-up, and then the stages in each round."""
+
     needs_reference = True
 
     def __init__(self, stages: Mapping[str, Stage] = STAGES) -> None:
@@ -55,28 +57,32 @@ class Layered:
         return replace(start, defense={**start.defense, **measure_baseline_norm(plan, reference, seed)})
 
     def inspect(self, inspection: Inspection) -> Decision:
-        cases, state = [UpdateState(update) for update in inspection.updates], dict(inspection.state)
-        probe, standing, corrections = ReferenceBatch.of(inspection), cases, []
+        batch = ReferenceBatch.of(inspection)
+        updates = [UpdateState(update) for update in inspection.updates]
+        accepted = updates
+        state = dict(inspection.state)
+        corrections = []
         for name, stage in self._stages.items():
-            findings = stage(_stage_input(inspection, probe, standing))
-            state |= findings.notes
-            if findings.correction is not None:
-                corrections.append(findings.correction)
-            for case, finding in zip(standing, findings.each, strict=bool(findings.each)):
-                case.findings[name] = finding
-            if not (standing := [case for case in standing if case.standing]):
-                return Decision([case.verdict(0) for case in cases], state)
-        docket = _stage_input(inspection, probe, standing)
-        sites = [case.update.site for case in standing]
-        weights = dict(zip(sites, (docket.shares * docket.scales).tolist(), strict=True))
-        aggregate = sum(corrections, inspection.weights + docket.mean_change()) if corrections else None
-        return Decision([case.verdict(weights.get(case.update.site, 0)) for case in cases], state, aggregate)
+            output = stage(_stage_input(inspection, batch, accepted))
+            state |= output.state
+            if output.correction is not None:
+                corrections.append(output.correction)
+            for update, assessment in zip(accepted, output.each, strict=bool(output.each)):
+                update.assessments[name] = assessment
+            accepted = [update for update in accepted if update.accepted]
+            if not accepted:
+                return Decision([update.verdict(0) for update in updates], state)
+
+        final = _stage_input(inspection, batch, accepted)
+        sites = [one.update.site for one in accepted]
+        weights = dict(zip(sites, (final.shares * final.scales).tolist(), strict=True))
+        verdicts = [one.verdict(weights.get(one.update.site, 0)) for one in updates]
+        aggregate = sum(corrections, inspection.weights + final.mean_change()) if corrections else None
+        return Decision(verdicts, state, aggregate)
 
 
-def _stage_input(inspection: Inspection, probe: ReferenceBatch, cases: list[UpdateState]) -> StageInput:
-    updates = [case.update for case in cases]
-    scales = np.array([math.prod(finding.scale for finding in case.findings.values()) for case in cases])
-    weights = fedavg_weights(updates) * [
-        math.prod(f.weight for f in case.findings.values()) for case in cases
-    ]
-    return StageInput(replace(inspection, updates=updates), probe, scales, weights / weights.sum())
+def _stage_input(inspection: Inspection, batch: ReferenceBatch, accepted: list[UpdateState]) -> StageInput:
+    updates = [one.update for one in accepted]
+    scales = np.array([one.scale for one in accepted])
+    weights = fedavg_weights(updates) * [one.weight for one in accepted]
+    return StageInput(replace(inspection, updates=updates), batch, scales, weights / weights.sum())

@@ -1,5 +1,6 @@
 """The reference set: the defense service's small trusted sample, and its file."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
-from fedra.data.labels import BENIGN, SYNTHETIC_PREFIX, UNKNOWN, UNMAPPED_TARGET
+from fedra.data.labels import SYNTHETIC_PREFIX, UNMAPPED_TARGET
 from fedra.data.samples import Samples
 from fedra.errors import DataError, SettingsError
 from fedra.files import write_atomically
@@ -18,13 +19,16 @@ MIN_BENIGN = 20
 MIN_RANSOMWARE = 20
 """The fewest samples of each kind. Near-duplicates count once."""
 MAX_BYTES = 256 << 20
+FORMAT_VERSION = 1
+REFERENCE_FILE = "reference.safetensors"
 
 _NAMES = TypeAdapter(tuple[tuple[str, ...], list[str]])
 
 
 def save(path: Path, samples: Samples) -> None:
     names = np.frombuffer(_NAMES.dump_json((samples.fields, samples.labels.tolist())), np.uint8)
-    content = safetensors.numpy.save({"names": names, "values": np.ascontiguousarray(samples.values)})
+    values = np.ascontiguousarray(samples.values)
+    content = safetensors.numpy.save({"format": np.array([FORMAT_VERSION]), "names": names, "values": values})
     if len(content) > MAX_BYTES:
         raise DataError(
             f"the reference set would be larger than {MAX_BYTES >> 20} MiB: give it fewer samples"
@@ -41,6 +45,11 @@ def load(path: Path, allow_synthetic: bool) -> Samples:
         raise DataError(f"the reference set {path} is larger than {MAX_BYTES >> 20} MiB")
     try:
         parts = safetensors.numpy.load(path.read_bytes())
+        version = parts["format"].item() if "format" in parts else 1
+        if version > FORMAT_VERSION:
+            raise DataError(
+                f"{path} has format {version}, and this Fedra reads format {FORMAT_VERSION}: upgrade"
+            )
         fields, labels = _NAMES.validate_json(parts["names"].tobytes())
         values = parts["values"].astype(np.float64).reshape(len(labels), len(fields))
     except (SafetensorError, KeyError, ValueError) as error:
@@ -55,18 +64,14 @@ def check(samples: Samples) -> None:
     """Refuse a set that is not fit to guard a real federation."""
     if np.char.startswith(samples.labels, SYNTHETIC_PREFIX).any():
         raise DataError("the reference set holds synthetic samples, which only a testbed accepts")
-    labels = distinct(samples).labels
-    benign = int((labels == BENIGN).sum())
-    if benign < MIN_BENIGN or len(labels) - benign < MIN_RANSOMWARE:
+    distinct = samples.one_per_group()
+    benign = int(distinct.benign.sum())
+    ransomware = len(distinct) - benign
+    if benign < MIN_BENIGN or ransomware < MIN_RANSOMWARE:
         raise DataError(
-            f"the reference set has {benign} benign and {len(labels) - benign} ransomware samples, counting "
+            f"the reference set has {benign} benign and {ransomware} ransomware samples, counting "
             f"near-duplicates once: it needs at least {MIN_BENIGN} and {MIN_RANSOMWARE}"
         )
-
-
-def distinct(samples: Samples) -> Samples:
-    """One sample of each group of near-duplicates, so that no single build outvotes the others."""
-    return samples.take(np.sort(np.unique(samples.groups(), return_index=True)[1]))
 
 
 def mapped(plan: Plan, reference: Samples | None) -> tuple[Samples, NDArray[np.int64]]:
@@ -75,5 +80,11 @@ def mapped(plan: Plan, reference: Samples | None) -> tuple[Samples, NDArray[np.i
         raise SettingsError("this defence needs a reference set: make one with `fedra reference build`")
     targets = plan.classes.targets(reference.labels)
     known = targets != UNMAPPED_TARGET
-    labels = np.array([*plan.classes.names, UNKNOWN])[targets[known]]
+    labels = plan.classes.labels_of(targets[known])
     return Samples(plan.fields, reference.select(plan.fields).values[known], labels), targets[known]
+
+
+def thin_families(samples: Samples, enough: int) -> list[str]:
+    """The families with fewer samples than the gate needs to judge them."""
+    counts = Counter(samples.labels[~samples.benign].tolist())
+    return sorted(family for family, count in counts.items() if count < enough)

@@ -1,4 +1,4 @@
-"""The interface of a defence."""
+"""The interface of a defence, and the defences by name. Checking a name loads no torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Inspection:
 
 
 class Defense(Protocol):
-    """Keeps nothing between calls: the same arguments give the same answer."""
+    """A rule that judges a round's updates. It keeps nothing between calls."""
 
     needs_reference: bool
 

@@ -1,4 +1,4 @@
-"""The defense service."""
+"""The defense service: it plans runs, judges each round's updates, and gates finished models."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -12,16 +12,18 @@ from pydantic import AfterValidator
 from fedra.data.samples import Samples
 from fedra.defense import gate, reference
 from fedra.defense.gate import Floors
+from fedra.defense.reference import REFERENCE_FILE
 from fedra.defense.rule import DEFENSES, Inspection, defense_named
 from fedra.learning import model_file
 from fedra.learning.model_file import MAX_MODEL_BYTES
-from fedra.learning.network import Vector, weights_limit
-from fedra.learning.plan import parse_plan
+from fedra.learning.network import Vector
+from fedra.learning.plan import Plan, parse_plan
 from fedra.learning.recipes import RunSettings, first_model
 from fedra.learning.rounds import Update, dump_state, load_state
 from fedra.rpc.blobs import Reader, stream
-from fedra.rpc.messages import reads_weights, verdict_message
-from fedra.rpc.server import Service
+from fedra.rpc.messages import SavedCheckpoint, reads_weights, verdict_message
+from fedra.rpc.server import GrpcService
+from fedra.runtime.faults import fault_point
 from fedra.runtime.settings import Address, ServiceSettings
 from fedra.trust.identity import Role
 from fedra.v1 import defense_pb2 as pb
@@ -36,60 +38,78 @@ def _known(rule: str) -> str:
 
 
 class DefenseSettings(ServiceSettings):
+    """The defense service's settings."""
+
     listen: Address = "127.0.0.1:7001"
     http: Address = "127.0.0.1:9401"
     issuer: Address | None = None
     """The aggregator, which renews this service's certificate."""
     rule: Annotated[str, AfterValidator(_known)] = "default"
-    reference: Path = Path("reference.safetensors")
+    reference: Path = Path(REFERENCE_FILE)
     gate: Floors = Floors()
     testbed: bool = False
     """Accept a synthetic or tiny reference set."""
 
 
-class DefenseService(Service):
+class DefenseService(GrpcService):
+    """The reference set and the defences behind a gRPC server. It keeps no state."""
+
     settings: DefenseSettings
 
     def start(self) -> None:
-        settings, samples = self.settings, None
-        credentials = self.hold_issued(Role.DEFENSE, settings.issuer, Role.AGGREGATOR)
+        settings = self.settings
+        credentials = self.load_credentials(Role.DEFENSE, settings.issuer, Role.AGGREGATOR)
+        samples = None
         if defense_named(settings.rule).needs_reference or settings.reference.exists():
             samples = reference.load(settings.reference, allow_synthetic=settings.testbed)
         self.listen(credentials, [DefenseCalls(settings, samples)])
 
 
 class DefenseCalls(DefenseServiceServicer):
+    """The calls that the aggregator makes."""
+
     def __init__(self, settings: DefenseSettings, samples: Samples | None) -> None:
-        self._settings, self._reference = settings, samples
+        self._settings = settings
+        self._reference = samples
 
     def Prepare(
         self, request_iterator: Iterator[pb.PrepareRequest], context: grpc.ServicerContext
     ) -> Iterator[pb.PrepareResponse]:
         request = Reader(request_iterator)
-        run, parent = RunSettings.parse(request.head.settings_json), request.blob(MAX_MODEL_BYTES)
-        model = first_model(run, self._reference, model_file.parse(parent).model if parent else None)
+        run = RunSettings.parse(request.head.settings_json)
+        parent_file = request.blob(MAX_MODEL_BYTES)
+        parent = model_file.parse(parent_file).model if parent_file else None
+        model = first_model(run, self._reference, parent)
+        fault_point("run-planned")
         plan, rule = model.plan, self._settings.rule
-        samples = self._reference and self._reference.select(plan.fields)
-        start = defense_named(rule).warm_up(plan, samples, model.weights, run.seed)
-        blobs = plan.network.dump(start.weights), dump_state(start.defense)
+        start = defense_named(rule).warm_up(plan, self._reference_for(plan), model.weights, run.seed)
+        saved = SavedCheckpoint.of(start, plan.network)
+        blobs = saved.weights, saved.defense
         return stream(pb.PrepareResponse, blobs, plan_json=plan.model_dump_json(), defense=rule)
 
     def Inspect(
         self, request_iterator: Iterator[pb.InspectRequest], context: grpc.ServicerContext
     ) -> Iterator[pb.InspectResponse]:
         request = Reader(request_iterator)
-        head, plan = request.head, parse_plan(request.head.plan_json)
-        network, limit = plan.network, weights_limit(plan.network)
+        fault_point("inspection-requested")
+        head = request.head
+        plan = parse_plan(head.plan_json)
+        network = plan.network
 
         def next_weights() -> Vector:
-            blind = not reads_weights(head.defense)
-            return np.empty(0, np.float32) if blind else network.load(request.buffer(limit))
+            if not reads_weights(head.defense):
+                return np.empty(0, np.float32)
+            return network.load(request.buffer(network.max_bytes))
 
-        state, weights = load_state(request.blob(MAX_MODEL_BYTES)), next_weights()
+        state = load_state(request.blob(MAX_MODEL_BYTES))
+        weights = next_weights()
         updates = [Update(claim.site, next_weights(), claim.samples) for claim in head.claims]
-        samples = self._reference and self._reference.select(plan.fields)
-        inspection = Inspection(plan, samples, head.round, head.seed, weights, updates, state)
+        fault_point("updates-received")
+        inspection = Inspection(
+            plan, self._reference_for(plan), head.round, head.seed, weights, updates, state
+        )
         decision = defense_named(head.defense).inspect(inspection)
+        fault_point("updates-inspected")
         aggregate = b"" if decision.aggregate is None else network.dump(decision.aggregate)
         verdicts = map(verdict_message, decision.verdicts)
         return stream(pb.InspectResponse, (dump_state(decision.state), aggregate), verdicts=verdicts)
@@ -104,4 +124,8 @@ class DefenseCalls(DefenseServiceServicer):
             return pb.GateResponse(judgement=Judgement(passed=True, reasons=[reason]))
         earlier = [dict(judgement.figures) for judgement in request.head.earlier]
         judgement = gate.judge(model, self._reference, earlier, self._settings.gate)
+        fault_point("gate-decided")
         return pb.GateResponse(judgement=Judgement(**asdict(judgement)))
+
+    def _reference_for(self, plan: Plan) -> Samples | None:
+        return self._reference and self._reference.select(plan.fields)

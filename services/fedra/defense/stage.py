@@ -1,4 +1,4 @@
-"""Looking at models through the reference set."""
+"""What a stage of the default defence is given, and what it logits."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -21,9 +21,14 @@ from fedra.learning.rounds import State, seed_for
 MAX_BATCH_ROWS = 128
 """Of each kind, benign and ransomware. From a larger reference set, each round draws anew."""
 
+BASELINE_NORM = "stride"
+"""The baseline norm's name in the stored state."""
+
 
 @dataclass(frozen=True, eq=False)
 class ReferenceBatch:
+    """The reference samples on which one round's models are tried, already encoded."""
+
     plan: Plan
     inputs: Inputs
     targets: NDArray[np.int64]
@@ -31,9 +36,8 @@ class ReferenceBatch:
     @classmethod
     def of(cls, inspection: Inspection) -> Self:
         rows, targets = mapped(inspection.plan, inspection.reference)
-        order = np.random.default_rng(seed_for(inspection.seed, "probe", inspection.round)).permutation(
-            len(rows)
-        )
+        random = np.random.default_rng(seed_for(inspection.seed, "probe", inspection.round))
+        order = random.permutation(len(rows))
         clean = targets[order] == BENIGN_TARGET
         drawn = np.concatenate([order[clean][:MAX_BATCH_ROWS], order[~clean][:MAX_BATCH_ROWS]])
         return cls(inspection.plan, inspection.plan.encoder.encode(rows.values[drawn]), targets[drawn])
@@ -43,31 +47,34 @@ class ReferenceBatch:
         return np.asarray(self.targets == BENIGN_TARGET)
 
     @property
-    def blind(self) -> bool:
+    def lacks_a_class(self) -> bool:
         """Whether a kind of sample is missing, as in a testbed's tiny set."""
         return bool(self.clean.all() or not self.clean.any())
 
-    def answers(self, weights: Vector) -> Matrix:
+    def logits(self, weights: Vector) -> Matrix:
         """Per sample, the log-odds of ransomware and then one logit per family."""
         model = Model(self.plan, weights)
         with np.errstate(over="ignore", invalid="ignore"):
             outputs = model.outputs(self.inputs)
-            answers = np.column_stack([model.margins(outputs), outputs[:, 1:]])
-        return np.asarray(np.nan_to_num(answers).clip(-1e6, 1e6))
+            logits = np.column_stack([model.margins(outputs), outputs[:, 1:]])
+        return np.asarray(np.nan_to_num(logits).clip(-1e6, 1e6))
 
-    def loss(self, answers: Matrix) -> tuple[float, Matrix]:
+    def loss(self, logits: Matrix) -> tuple[float, Matrix]:
         """The loss of detecting and naming, with both kinds weighted alike, and its gradient."""
         clean, named = self.clean, np.flatnonzero(self.targets > 0)
-        signs, weights = np.where(clean, 1, -1), np.where(clean, 0.5 / clean.sum(), 0.5 / (~clean).sum())
-        wrong, gradient = signs * answers[:, 0], np.zeros_like(answers)
+        signs = np.where(clean, 1, -1)
+        weights = np.where(clean, 0.5 / clean.sum(), 0.5 / (~clean).sum())
+        wrong = signs * logits[:, 0]
+        gradient = np.zeros_like(logits)
         gradient[:, 0] = signs * probability(wrong)
         # Only the families that the set holds compete. Any other would be all cost, and its site would pay.
         held = np.ix_(named, np.unique(self.targets[named]))
         if len(named):
-            gradient[held] = softmax(answers[held])
+            gradient[held] = softmax(logits[held])
         naming = -np.log(gradient[named, self.targets[named]] + 1e-30)
         gradient[named, self.targets[named]] -= 1
-        return float(weights @ np.logaddexp(0, wrong) + weights[named] @ naming), weights[:, None] * gradient
+        loss = weights @ np.logaddexp(0, wrong) + weights[named] @ naming
+        return float(loss), weights[:, None] * gradient
 
 
 def softmax(logits: Matrix) -> Matrix:
@@ -80,16 +87,16 @@ class StageInput:
     """The updates that no earlier stage rejected, as those stages left them."""
 
     inspection: Inspection
-    probe: ReferenceBatch
+    batch: ReferenceBatch
     scales: Scores
     """By how much each update's change is shortened."""
     shares: Scores
     """The averaging weights, which sum to one."""
 
     @property
-    def stride(self) -> float:
-        """How far a round of training goes when there is everything to learn, as measured at warm-up."""
-        return float(self.inspection.state["stride"][0])
+    def baseline_norm(self) -> float:
+        """The norm of a round's update when there is everything to learn, as measured at warm-up."""
+        return float(self.inspection.state[BASELINE_NORM][0])
 
     def changes(self) -> Iterator[Vector]:
         """As shortened, and one at a time, so that no second copy of all updates is held."""
@@ -107,19 +114,18 @@ class StageInput:
             total += share * change
         return total
 
-    def recall(self, stage: str, default: Scores) -> Scores:
-        """What a stage noted about each site in an earlier round."""
-        state, updates = self.inspection.state, self.inspection.updates
-        notes = [state.get(f"{stage}/{update.site}") for update in updates]
-        return np.array([new if note is None else note[0] for note, new in zip(notes, default, strict=True)])
+    def load_score(self, stage: str, default: Scores) -> Scores:
+        """What a stage saved about each site in an earlier round."""
+        saved = [self.inspection.state.get(f"{stage}/{update.site}") for update in self.inspection.updates]
+        return np.array([new if old is None else old[0] for old, new in zip(saved, default, strict=True)])
 
-    def running(self, stage: str, scores: Scores) -> Scores:
-        """Halfway between these scores and each site's noted one, so that the past fades in a few rounds."""
-        return (self.recall(stage, scores) + scores) / 2
+    def moving_average(self, stage: str, scores: Scores) -> Scores:
+        """Halfway between these scores and each site's saved one, so that the past fades in a few rounds."""
+        return (self.load_score(stage, scores) + scores) / 2
 
-    def note(self, stage: str, values: Scores) -> State:
-        noted = zip(self.inspection.updates, values, strict=True)
-        return {f"{stage}/{update.site}": np.array([value]) for update, value in noted}
+    def save_score(self, stage: str, values: Scores) -> State:
+        pairs = zip(self.inspection.updates, values, strict=True)
+        return {f"{stage}/{update.site}": np.array([value]) for update, value in pairs}
 
 
 @dataclass(frozen=True)
@@ -137,17 +143,16 @@ class Assessment:
     @classmethod
     def weighted(cls, score: float, weight: float, cause: str) -> Self:
         """A change of weight, which is explained if it takes more than half."""
-        return cls(
-            score, f"{cause}, and keeps {weight:.0%} of its weight" if weight < 0.5 else "", weight=weight
-        )
+        reason = f"{cause}, and keeps {weight:.0%} of its weight" if weight < 0.5 else ""
+        return cls(score, reason, weight=weight)
 
 
 @dataclass(frozen=True, eq=False)
 class StageOutput:
-    """One for each update of the docket, or none from a stage that has nothing to go by."""
+    """A stage's assessment of each update, or none if it has nothing to go by."""
 
     each: list[Assessment] = field(default_factory=list)
-    notes: State = field(default_factory=dict)
+    state: State = field(default_factory=dict)
     """What to remember until the next round."""
     correction: Vector | None = None
     """A change to the averaged model."""

@@ -1,6 +1,10 @@
-"""An update may not be much longer than the others."""
+"""The stages of the default defence. Each scores every update, and gives a reason for what it does.
+
+A stage is a function from `StageInput` to `StageOutput`. `STAGES`, at the end, sets their order.
+"""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +14,15 @@ from fedra.defense.fed_lsae import latent_similarity
 from fedra.defense.fedavg import Scores
 from fedra.defense.reference import mapped
 from fedra.defense.similarity import Matrix, larger_cluster, lengths
-from fedra.defense.stage import Assessment, ReferenceBatch, StageInput, StageOutput, softmax
+from fedra.defense.stage import (
+    BASELINE_NORM,
+    Assessment,
+    ReferenceBatch,
+    Stage,
+    StageInput,
+    StageOutput,
+    softmax,
+)
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import State
@@ -28,15 +40,19 @@ still be heard.
 
 
 def measure_baseline_norm(plan: Plan, reference: Samples | None, seed: int) -> State:
-    (rows, targets), start = mapped(plan, reference), plan.network.initial(seed)
-    return {"stride": np.array([np.linalg.norm(train(plan, start, rows.values, targets, seed) - start)])}
+    """The norm of one round's update on the reference set, from random weights."""
+    rows, targets = mapped(plan, reference)
+    start = plan.network.initial(seed)
+    trained = train(plan, start, rows.values, targets, seed)
+    return {BASELINE_NORM: np.array([np.linalg.norm(trained - start)])}
 
 
-def size(docket: StageInput) -> StageOutput:
-    inspection = docket.inspection
+def size(given: StageInput) -> StageOutput:
+    """Norm clipping: an update may not be much longer than the others."""
+    inspection = given.inspection
     start = inspection.weights.astype(np.float64)
     lengths = np.array([np.linalg.norm(update.weights - start) for update in inspection.updates])
-    usual = max(np.quantile(lengths, 0.5, method="lower"), BASELINE_NORM_SHARE * docket.stride)
+    usual = max(np.quantile(lengths, 0.5, method="lower"), BASELINE_NORM_SHARE * given.baseline_norm)
     return StageOutput([_assess_size(ratio) for ratio in (lengths / (usual or 1)).tolist()])
 
 
@@ -55,9 +71,10 @@ _CKA_NOISE = 0.02
 """Distances below this do not tell updates apart."""
 
 
-def latent(docket: StageInput) -> StageOutput:
-    likeness = latent_similarity(docket.inspection, docket.models())
-    distance = (1 - likeness).clip(min=_CKA_NOISE)
+def latent(given: StageInput) -> StageOutput:
+    """Fed-LSAE, which here drops the smaller cluster only when it stands clearly apart."""
+    similarity = latent_similarity(given.inspection, given.models())
+    distance = (1 - similarity).clip(min=_CKA_NOISE)
     larger = larger_cluster(np.log(distance))
     ratios = distance / distance[larger].max()
     apart = 2 * larger.sum() > len(larger) and ratios[~larger].min(initial=np.inf) > CLUSTER_SEPARATION
@@ -66,7 +83,7 @@ def latent(docket: StageInput) -> StageOutput:
             Assessment(score, _latent_reason(ratio), rejected=True)
             if apart and ratio > 1
             else Assessment(score)
-            for score, ratio in zip(likeness.tolist(), ratios.tolist(), strict=True)
+            for score, ratio in zip(similarity.tolist(), ratios.tolist(), strict=True)
         ]
     )
 
@@ -77,59 +94,68 @@ def _latent_reason(ratio: float) -> str:
 
 TOP_K = 4
 BASELINE_RANK = 12
-"""The handful of inputs that moved most is compared with the input of this rank."""
+"""The `TOP_K` inputs that moved most are compared with the input of this rank."""
 MEDIAN_FACTOR = 1.5
 """An input's move counts as far as it exceeds this many times the median site's."""
 TRIGGER_THRESHOLD = 0.018
-"""The running lead of the handful, in strides."""
+"""The moving average of their lead, in baseline norms."""
 SHARED_TRIGGER_THRESHOLD = 0.003
-"""The same, if half of the handful is a rejected site's. A site with little ransomware plants less."""
+"""The same, if half of those inputs are a rejected site's. A site with little ransomware plants less."""
 FULL_WIDTH = 512
 """With fewer inputs, each carries more of an honest update, and a lead counts for less in proportion."""
 _TRIGGER_REASON = "it hangs on a few inputs that other sites leave alone, as a backdoor does"
 
 
-def trigger(docket: StageInput) -> StageOutput:
-    network, stride = docket.inspection.plan.network, docket.stride
-    start = network.split(docket.inspection.weights)[0]
-    moves = np.array([np.linalg.norm(network.split(model)[0] - start, axis=0) for model in docket.models()])
-    if not stride or moves.shape[1] < 2 * BASELINE_RANK:
+def trigger(given: StageInput) -> StageOutput:
+    """Backdoor detection: an update must not hang on a few inputs that the other sites leave alone.
+
+    That is how a trigger is learnt. A new family differs in many inputs, and leans on none so much.
+    """
+    network = given.inspection.plan.network
+    start = network.split(given.inspection.weights)[0]
+    moves = np.array([np.linalg.norm(network.split(model)[0] - start, axis=0) for model in given.models()])
+    if not given.baseline_norm or moves.shape[1] < 2 * BASELINE_RANK:
         return StageOutput()
     own = moves - MEDIAN_FACTOR * np.median(moves, axis=0)
-    handfuls = np.argsort(own, kind="stable")[:, -TOP_K:]
-    ahead = np.take_along_axis(own, handfuls, axis=1).mean(axis=1) - np.sort(moves)[:, -BASELINE_RANK]
-    leads = docket.running("trigger", ahead.clip(min=0) / stride * min(moves.shape[1] / FULL_WIDTH, 1))
-    suspected = np.isin(handfuls, handfuls[leads > TRIGGER_THRESHOLD]).mean(axis=1) >= 0.5
+    top_inputs = np.argsort(own, kind="stable")[:, -TOP_K:]
+    ahead = np.take_along_axis(own, top_inputs, axis=1).mean(axis=1) - np.sort(moves)[:, -BASELINE_RANK]
+    width_factor = min(moves.shape[1] / FULL_WIDTH, 1)
+    leads = given.moving_average("trigger", ahead.clip(min=0) / given.baseline_norm * width_factor)
+    suspected = np.isin(top_inputs, top_inputs[leads > TRIGGER_THRESHOLD]).mean(axis=1) >= 0.5
     rejected = suspected & (leads > SHARED_TRIGGER_THRESHOLD)
-    findings = [
+    assessments = [
         Assessment(lead, _TRIGGER_REASON if guilty else "", rejected=guilty)
         for lead, guilty in zip(leads.tolist(), rejected.tolist(), strict=True)
     ]
-    return StageOutput(findings, docket.note("trigger", leads))
+    return StageOutput(assessments, given.save_score("trigger", leads))
 
 
 MIN_RANKING = 0.15
 FULL_WEIGHT_RANKING = 0.5
-"""Shares of the usual skill, in this round or as a running score, whichever is lower."""
+"""Shares of the usual soft AUC, in this round or as a moving average, whichever is lower."""
 _CHANCE_AUC = 0.1
-"""Skill that a model can have by luck."""
+"""The soft AUC that a model can have by luck."""
 
 
-def ranking(docket: StageInput) -> StageOutput:
-    if docket.probe.blind:
+def ranking(given: StageInput) -> StageOutput:
+    """A site's model must still rank the reference set's ransomware above its clean samples.
+
+    An honest site that holds one class shifts all scores and blurs their order. False labels destroy it.
+    """
+    if given.batch.lacks_a_class:
         return StageOutput()
-    skills = np.array([_soft_auc(docket.probe, model) for model in docket.models()])
-    usual = max(_soft_auc(docket.probe, docket.inspection.weights), np.quantile(skills, 0.5, method="higher"))
-    kept = (1 - (usual - skills) / max(usual, _CHANCE_AUC)).clip(-1, 1)
-    running = docket.running("ranking", kept)
+    aucs = np.array([_soft_auc(given.batch, model) for model in given.models()])
+    usual = max(_soft_auc(given.batch, given.inspection.weights), np.quantile(aucs, 0.5, method="higher"))
+    kept = (1 - (usual - aucs) / max(usual, _CHANCE_AUC)).clip(-1, 1)
+    running = given.moving_average("ranking", kept)
     scores = np.minimum(kept, running).tolist()
-    return StageOutput([_assess_ranking(score) for score in scores], docket.note("ranking", running))
+    return StageOutput([_assess_ranking(score) for score in scores], given.save_score("ranking", running))
 
 
-def _soft_auc(probe: ReferenceBatch, weights: Vector) -> float:
+def _soft_auc(batch: ReferenceBatch, weights: Vector) -> float:
     """1 if every ransomware sample scores far above every clean one, 0 for chance, -1 for the reverse."""
-    margins = probe.answers(weights)[:, 0]
-    return float(np.tanh((margins[~probe.clean, None] - margins[probe.clean]) / 2).mean())
+    margins = batch.logits(weights)[:, 0]
+    return float(np.tanh((margins[~batch.clean, None] - margins[batch.clean]) / 2).mean())
 
 
 def _assess_ranking(score: float) -> Assessment:
@@ -140,22 +166,28 @@ def _assess_ranking(score: float) -> Assessment:
 
 
 TOLERATED_COSINE = -0.02
-"""A running mean cosine with the other sites that costs nothing."""
+"""A moving average of the cosine with the other sites that costs nothing."""
 COSINE_PENALTY = 20
 """The logarithm of the weight falls by this many times the cosine's shortfall."""
 
 
-def direction(docket: StageInput) -> StageOutput:
-    units = docket.inspection.changes()
+def direction(given: StageInput) -> StageOutput:
+    """Cosine similarity: an update that undoes what the others have learnt counts for less.
+
+    Honest sites with different samples go in unrelated directions, seldom in opposite ones. Nobody is
+    rejected: the honest sites oppose the poisoners just as much, and only their variety tells them apart.
+    """
+    units = given.inspection.changes()
     units /= np.maximum(lengths(units), 1e-30)[:, None]
     cosines = (units @ units.T).astype(np.float64).clip(-1, 1)
     np.fill_diagonal(cosines, 1)
     # Updates that are alike share one vote, and do not vote on one another.
     alike = cosines.clip(min=0) ** 2
     votes = (1 - alike) / alike.sum(axis=0)
-    scores = docket.running("direction", (votes * cosines).sum(axis=1) / (votes.sum(axis=1) + 1e-9))
+    mean_cosines = (votes * cosines).sum(axis=1) / (votes.sum(axis=1) + 1e-9)
+    scores = given.moving_average("direction", mean_cosines)
     return StageOutput(
-        [_assess_direction(score) for score in scores.tolist()], docket.note("direction", scores)
+        [_assess_direction(score) for score in scores.tolist()], given.save_score("direction", scores)
     )
 
 
@@ -174,38 +206,41 @@ _FINITE_STEP = 0.25
 _DESCENT_STEPS = 20
 
 
-def fit(docket: StageInput) -> StageOutput:
-    if docket.probe.blind:
+def fit(given: StageInput) -> StageOutput:
+    """Averaging weights fitted to the loss on the reference set, and held near the sample counts."""
+    if given.batch.lacks_a_class:
         return StageOutput()
-    prior = softmax(np.log(docket.shares) + FIT_MEMORY * docket.recall("fit", np.zeros(len(docket.shares))))
-    factors = _mirror_descent(docket.probe, *_linearise(replace(docket, shares=prior)), prior) / docket.shares
+    earlier = given.load_score("fit", np.zeros(len(given.shares)))
+    prior = softmax(np.log(given.shares) + FIT_MEMORY * earlier)
+    centre, slopes = _linearise(replace(given, shares=prior))
+    factors = _mirror_descent(given.batch, centre, slopes, prior) / given.shares
     factors = (factors / np.quantile(factors, 0.5, method="higher")).clip(MIN_FACTOR, MAX_FACTOR)
     return StageOutput(
         [
             Assessment.weighted(factor, factor, "it raises the loss on the reference set")
             for factor in factors.tolist()
         ],
-        docket.note("fit", np.log(factors)),
+        given.save_score("fit", np.log(factors)),
     )
 
 
-def _linearise(docket: StageInput) -> tuple[Matrix, Matrix]:
-    """The average model's answers, and how they change as weight moves to each update."""
-    start, mean = docket.inspection.weights, docket.mean_change()
-    centre = docket.probe.answers(start + mean)
+def _linearise(given: StageInput) -> tuple[Matrix, Matrix]:
+    """The average model's logits, and how they change as weight moves to each update."""
+    start, mean = given.inspection.weights, given.mean_change()
+    centre = given.batch.logits(start + mean)
     nudged = np.array(
-        [docket.probe.answers(start + mean + _FINITE_STEP * (own - mean)) for own in docket.changes()]
+        [given.batch.logits(start + mean + _FINITE_STEP * (own - mean)) for own in given.changes()]
     )
-    return centre, (nudged - np.tensordot(docket.shares, nudged, 1)) / _FINITE_STEP
+    return centre, (nudged - np.tensordot(given.shares, nudged, 1)) / _FINITE_STEP
 
 
-def _mirror_descent(probe: ReferenceBatch, centre: Matrix, slopes: Matrix, prior: Scores) -> Scores:
+def _mirror_descent(batch: ReferenceBatch, centre: Matrix, slopes: Matrix, prior: Scores) -> Scores:
     """Mirror descent on the weights. Only a step that lowers the objective is taken."""
     slopes = slopes.reshape(len(prior), -1)
 
     def objective(tilt: Scores) -> tuple[float, Scores]:
         weights = softmax(np.log(prior) + tilt)
-        loss, gradient = probe.loss(centre + (weights @ slopes).reshape(centre.shape))
+        loss, gradient = batch.loss(centre + (weights @ slopes).reshape(centre.shape))
         return loss + KL_WEIGHT * float(weights @ np.log(weights / prior)), slopes @ gradient.ravel()
 
     tilt, step = np.zeros(len(prior)), 0.5
@@ -225,18 +260,23 @@ TOLERATED_LOSS = 0.08
 _SHIFTS = np.arange(-120, 121) / 10
 
 
-def level(docket: StageInput) -> StageOutput:
-    probe = docket.probe
-    if probe.blind:
+def level(given: StageInput) -> StageOutput:
+    """Bias correction: if the averaged model's scores have all slid one way, move them back.
+
+    Ranking cannot see such a shift, and no single update need be to blame for it.
+    """
+    batch = given.batch
+    if batch.lacks_a_class:
         return StageOutput()
-    shifted = probe.answers(docket.inspection.weights + docket.mean_change())[:, 0] + _SHIFTS[:, None]
-    alarms, misses = np.logaddexp(0, shifted[:, probe.clean]), np.logaddexp(0, -shifted[:, ~probe.clean])
+    shifted = batch.logits(given.inspection.weights + given.mean_change())[:, 0] + _SHIFTS[:, None]
+    alarms = np.logaddexp(0, shifted[:, batch.clean])
+    misses = np.logaddexp(0, -shifted[:, ~batch.clean])
     losses = (alarms.mean(axis=1) + misses.mean(axis=1)) / 2
     shift: float = min(_SHIFTS[losses <= losses.min() + TOLERATED_LOSS].tolist(), key=abs)
     if not shift:
-        return StageOutput([Assessment(0)] * len(docket.shares))
-    finding = Assessment(shift, f"the averaged model's log-odds were off, and were moved by {shift:+.1f}")
-    return StageOutput([finding] * len(docket.shares), correction=-shift * to_benign(probe.plan))
+        return StageOutput([Assessment(0)] * len(given.shares))
+    assessment = Assessment(shift, f"the averaged model's log-odds were off, and were moved by {shift:+.1f}")
+    return StageOutput([assessment] * len(given.shares), correction=-shift * to_benign(batch.plan))
 
 
 def to_benign(plan: Plan) -> Vector:
@@ -244,3 +284,15 @@ def to_benign(plan: Plan) -> Vector:
     change = np.zeros(plan.network.size, dtype=np.float32)
     plan.network.split(change)[-1][0] = -1 if plan.head == "split" else 1
     return change
+
+
+STAGES: Mapping[str, Stage] = {
+    "size": size,
+    "cka": latent,
+    "trigger": trigger,
+    "ranking": ranking,
+    "direction": direction,
+    "fit": fit,
+    "level": level,
+}
+"""In order, by the name of their score."""

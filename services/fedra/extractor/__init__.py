@@ -1,1 +1,1 @@
-"""The extractor service: PE bytes to named raw fields."""
+"""Hostile bytes to raw fields: containers, the PE parser in its workers, and the service around them."""

@@ -5,84 +5,83 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from fedra.data.extraction import PE_MAGIC, Candidate, Place, Unanalysed
+from fedra.data.extraction import PE_MAGIC, Candidate, Failure, FailureKind, Place, Unanalysed
 from fedra.extractor.formats import (
     HEAD_BYTES,
     MAIL,
+    SCAN_LIMITS,
     ZIP,
     Budget,
     BudgetExhaustedError,
     ContainerError,
     ContainerLimits,
+    Member,
     container_format,
 )
 
-NEITHER = "neither a PE file nor a container"
-
-_DEFAULT_LIMITS = ContainerLimits()
+NOT_A_PROGRAM = Failure(FailureKind.NOT_PE, "neither a PE file nor a container")
 
 
 def unpack(
-    name: str, content: Path | bytes, passwords: Sequence[str] = (), limits: ContainerLimits = _DEFAULT_LIMITS
+    name: str, content: Path | bytes, passwords: Sequence[str] = (), limits: ContainerLimits = SCAN_LIMITS
 ) -> Iterator[Candidate | Unanalysed]:
     """At least one item: the file itself, or each member of a container. A path must be a regular file."""
     place = Place(name)
     try:
         yield from _unpack(place, content, passwords, Budget(limits))
-    except BudgetExhaustedError as refusal:
-        yield Unanalysed(place, "error", str(refusal))
+    except BudgetExhaustedError as error:
+        yield Unanalysed(place, error.failure)
     except OSError as error:
-        yield unreadable(place, error)
+        yield Unanalysed(place, Failure.unreadable(error))
 
 
-def unreadable(place: Place, error: OSError) -> Unanalysed:
-    return Unanalysed(place, "error", f"cannot be read: {error.strerror}")
+def open_content(content: Path | bytes) -> BinaryIO:
+    return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
 
 
 def _unpack(
     place: Place, content: Path | bytes, passwords: Sequence[str], budget: Budget
 ) -> Iterator[Candidate | Unanalysed]:
-    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+    with open_content(content) as file:
         head = file.read(HEAD_BYTES)
         kind = container_format(file, head)
-        if is_pe := head.startswith(PE_MAGIC):  # and a container too, if it is a self-extracting zip
+        if head.startswith(PE_MAGIC):  # a self-extracting archive is a container too
             yield Candidate(place, content)
+        elif kind is None:
+            yield Unanalysed(place, NOT_A_PROGRAM)
         if kind is None:
-            if not is_pe:
-                yield Unanalysed(place, "skipped", NEITHER)
             return
         try:
-            yield from _open(place, kind, file, passwords, budget)
+            yield from _unpack_members(place, kind, file, passwords, budget)
         except BudgetExhaustedError:
             raise
-        except ContainerError as refusal:
-            yield Unanalysed(place, "error", str(refusal))
+        except ContainerError as error:
+            yield Unanalysed(place, error.failure)
 
 
-def _open(
+def _unpack_members(
     place: Place, kind: str, file: BinaryIO, passwords: Sequence[str], budget: Budget
 ) -> Iterator[Candidate | Unanalysed]:
     if len(place.members) >= budget.limits.depth:
         raise ContainerError(f"over the limit of {budget.limits.depth} containers within each other")
     empty = True
-    for name, content in _members(kind, file, passwords, budget):
+    for name, content in _read_members(kind, file, passwords, budget):
         inside = place.inside(name or "unnamed part")
         if isinstance(content, ContainerError):
             empty = False
-            yield Unanalysed(inside, "error", str(content))
+            yield Unanalysed(inside, content.failure)
             continue
         for item in _unpack(inside, content, passwords, budget):
-            if name or isinstance(item, Candidate) or item.verdict == "error":  # all but a message's text
+            is_message_text = not name and isinstance(item, Unanalysed) and item.verdict == "skipped"
+            if not is_message_text:
                 empty = False
                 yield item
     if empty:
-        yield Unanalysed(place, "skipped", "holds no files")
+        yield Unanalysed(place, Failure(FailureKind.NO_CONTENT, "holds no files"))
 
 
-def _members(
-    kind: str, file: BinaryIO, passwords: Sequence[str], budget: Budget
-) -> Iterator[tuple[str, bytes | ContainerError]]:
-    # Imported on first use: the two readers take longer to load than a scan of one PE file does.
+def _read_members(kind: str, file: BinaryIO, passwords: Sequence[str], budget: Budget) -> Iterator[Member]:
+    """Hand a container to its reader. Each is imported on use: it loads slower than a PE file is scanned."""
     if kind == ZIP:
         from fedra.extractor import zips
 

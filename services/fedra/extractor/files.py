@@ -1,45 +1,62 @@
-"""From the paths that a user names to the PE files in and under them."""
+"""From paths to raw fields: list the files, open their containers, and parse the programs."""
 
 import codecs
 import os
 import stat
 import sys
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
 
-import numpy as np
-
-from fedra.data.cleaning import distinct, refuse_leaks, refuse_unlabelled
-from fedra.data.extraction import Candidate, Extract, Parsed, Place, Unanalysed
-from fedra.data.reader import Folder, Table, sources
-from fedra.data.samples import Samples, matrix
-from fedra.data.schema import PE_FIELDS
+from fedra.data.extraction import Candidate, Extract, Failure, FailureKind, Parsed, Place, Unanalysed
 from fedra.errors import DataError
-from fedra.extractor.containers import unpack, unreadable
-from fedra.extractor.formats import ContainerLimits, mebibytes
-from fedra.extractor.pool import Pool
+from fedra.extractor.containers import unpack
+from fedra.extractor.formats import COLLECTION_LIMITS, SCAN_LIMITS, ContainerLimits, mebibytes
+from fedra.files import walk
 
 STANDARD_INPUT = "-"
 
+NamedFile = tuple[str, Path | bytes]
+"""A name, with a regular file's path or with its content."""
 
-def unpack_paths(paths: Iterable[str], passwords: Sequence[str] = ()) -> Iterator[Candidate | Unanalysed]:
-    """Everything under these paths, in their order and then by name, with containers opened."""
-    for found in list_files(paths):
-        if isinstance(found, Unanalysed):
-            yield found
-        else:
-            yield from unpack(*found, passwords)
+_MAX_WAITING = 2048
 
 
-def list_files(paths: Iterable[str]) -> Iterator[tuple[str, Path | bytes] | Unanalysed]:
-    """The same, unopened: each file's name with its path, or with the content of standard input."""
-    for path in paths:
-        if path == STANDARD_INPUT:
+def list_files(
+    paths: Iterable[str], ignore: Callable[[str], bool] | None = None
+) -> Iterator[NamedFile | Unanalysed]:
+    """The files at and below these paths, in their order and then by name. `-` is standard input."""
+    for top in paths:
+        if top == STANDARD_INPUT:
             yield _standard_input()
-        else:
-            yield from (one if isinstance(one, Unanalysed) else (one, Path(one)) for one in _files(path))
+            continue
+        for path, status in walk(top, ignore):
+            if isinstance(status, OSError):
+                yield Unanalysed(Place(path), Failure.unreadable(status))
+            elif stat.S_ISREG(status.st_mode):
+                yield path, Path(path)
+            elif path == top:
+                yield Unanalysed(
+                    Place(path), Failure.permanent("not a regular file: pipe its content to the path -")
+                )
+            else:
+                reason = (
+                    "a link to a folder or to no file"
+                    if stat.S_ISLNK(status.st_mode)
+                    else "not a regular file"
+                )
+                yield Unanalysed(Place(path), Failure(FailureKind.NO_CONTENT, reason))
+
+
+def _standard_input() -> NamedFile | Unanalysed:
+    limit = SCAN_LIMITS.member_bytes
+    content = sys.stdin.buffer.read(limit + 1)
+    if len(content) > limit:
+        reason = f"over the limit of {mebibytes(limit)} for standard input: name the file instead"
+        return Unanalysed(Place(STANDARD_INPUT), Failure.permanent(reason))
+    return STANDARD_INPUT, content
 
 
 def listed_paths(listing: BufferedIOBase) -> Iterator[list[str]]:
@@ -62,42 +79,40 @@ def _decoded(lines: list[bytes], separator: bytes) -> list[str]:
     return [f"./{name}" if name == STANDARD_INPUT else name for name in names]
 
 
-def _standard_input() -> tuple[str, bytes] | Unanalysed:
-    content = sys.stdin.buffer.read(ContainerLimits.member_bytes + 1)
-    if len(content) > ContainerLimits.member_bytes:
-        reason = f"over the limit of {mebibytes(ContainerLimits.member_bytes)} for standard input: name the file instead"
-        return Unanalysed(Place(STANDARD_INPUT), "error", reason)
-    return STANDARD_INPUT, content
+def parse_files(
+    files: Iterable[NamedFile | Unanalysed],
+    passwords: Sequence[str] = (),
+    *,
+    extract: Extract,
+    limits: ContainerLimits = SCAN_LIMITS,
+) -> Iterator[Parsed | Unanalysed]:
+    """All that is in these files, in order, with containers opened and programs parsed."""
+    return parse_candidates(unpack_files(files, passwords, limits), extract)
 
 
-def _files(top: str) -> Iterator[str | Unanalysed]:
-    """Regular files. A link to a folder is followed only if it is `top`, so there can be no loop."""
-    waiting = [top]
-    while waiting:
-        path = waiting.pop()
-        try:
-            mode = os.stat(path, follow_symlinks=path == top).st_mode  # noqa: PTH116
-            if stat.S_ISDIR(mode):
-                with os.scandir(path) as entries:
-                    waiting += sorted((entry.path for entry in entries), reverse=True)
-            elif stat.S_ISREG(mode) or (stat.S_ISLNK(mode) and Path(path).is_file()):
-                yield path
-            elif path == top:
-                yield Unanalysed(Place(path), "error", "not a regular file: pipe its content to the path -")
-            else:
-                kind = "a link to a folder or to no file" if stat.S_ISLNK(mode) else "not a regular file"
-                yield Unanalysed(Place(path), "skipped", kind)
-        except OSError as error:
-            yield unreadable(Place(path), error)
+def collection_parser(extract: Extract) -> partial[Iterator[Parsed | Unanalysed]]:
+    """`parse_files` for labelled samples, whose archives are larger than any that a scan should open."""
+    return partial(parse_files, extract=extract, limits=COLLECTION_LIMITS)
 
 
-_MAX_WAITING = 2048
+def unpack_files(
+    files: Iterable[NamedFile | Unanalysed],
+    passwords: Sequence[str] = (),
+    limits: ContainerLimits = SCAN_LIMITS,
+) -> Iterator[Candidate | Unanalysed]:
+    """Each file, or each member of a container."""
+    for file in files:
+        if isinstance(file, Unanalysed):
+            yield file
+        else:
+            name, content = file
+            yield from unpack(name, content, passwords, limits)
 
 
 def parse_candidates(
     items: Iterable[Candidate | Unanalysed], extract: Extract
 ) -> Iterator[Parsed | Unanalysed]:
-    """One result per item, in order and in flat memory."""
+    """Pass the candidates through an extractor. One result per item, in order and in flat memory."""
     remaining = iter(items)
     waiting: deque[Place | Unanalysed] = deque()
 
@@ -119,62 +134,14 @@ def parse_candidates(
         for extraction in extract(contents(item)):
             while isinstance(place := waiting.popleft(), Unanalysed):
                 yield place
-            if extraction.error:
-                yield Unanalysed(place, "error", extraction.error, extraction.sha256)
-            else:
+            if extraction.failure is None:
                 yield Parsed(place, extraction)
+            elif extraction.failure.kind is FailureKind.NOT_PE:  # it started like one a moment ago
+                yield Unanalysed(place, Failure.transient("it changed while it was read"), extraction.sha256)
+            else:
+                yield Unanalysed(place, extraction.failure, extraction.sha256)
         while waiting:
             left = waiting.popleft()
-            yield (
-                left
-                if isinstance(left, Unanalysed)
-                else Unanalysed(left, "error", "the extractor gave no answer")
-            )
-
-
-def load_samples(
-    data: Sequence[str],
-    label_column: str | None = None,
-    ignore: Sequence[str] = (),
-    say: Callable[[str], None] = lambda _: None,
-) -> Samples:
-    """All samples, with the fields that all sources share. `say` hears of what was left out."""
-    from fedra.data.tables import read_samples
-
-    parts = []
-    for argument in data:
-        found = sources(argument)
-        parts += [
-            read_samples(table.path, label_column, ignore) for table in found if isinstance(table, Table)
-        ]
-        if not any(isinstance(source, Table) for source in found):
-            samples = _read_folders([source for source in found if isinstance(source, Folder)], say)
-            if not len(samples):
-                raise DataError(
-                    f"{argument} has no usable PE file: give one subfolder per label, or LABEL=FOLDER"
-                )
-            parts.append(samples.select([name for name in PE_FIELDS if name not in ignore]))
-    joined = Samples.join(parts)
-    refuse_unlabelled(joined.labels)
-    joined = distinct(joined, say)
-    refuse_leaks(joined)
-    return joined
-
-
-def _read_folders(folders: Sequence[Folder], say: Callable[[str], None]) -> Samples:
-    rows, labels = [matrix([], PE_FIELDS)], []
-    with Pool() as pool:
-        for folder in folders:
-            items = (item for path in folder.files() for item in unpack(str(path), path))
-            unusable: Counter[str] = Counter()
-            examples = {}
-            for item in parse_candidates(items, pool.extract):
-                if isinstance(item, Parsed):
-                    rows.append(matrix([item.extraction.fields], PE_FIELDS))
-                    labels.append(folder.label)
-                else:
-                    unusable[item.reason] += 1
-                    examples[item.reason] = item.place
-            for reason, count in unusable.items():
-                say(f"Left out {count:,} of the {folder.label} files, such as {examples[reason]}: {reason}")
-    return Samples(PE_FIELDS, np.concatenate(rows), np.array(labels, dtype=np.str_))
+            if isinstance(left, Place):
+                left = Unanalysed(left, Failure.transient("the extractor gave no answer"))
+            yield left

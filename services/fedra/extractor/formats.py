@@ -1,4 +1,4 @@
-"""Telling containers by their content. A name proves nothing."""
+"""Container formats: telling them by their content, and the limits within which they are opened."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from fedra.data.extraction import PE_MAGIC
+from fedra.data.extraction import PE_MAGIC, Failure
 from fedra.errors import DataError
 
 ZIP = "zip"
@@ -80,6 +80,12 @@ def container_format(file: BinaryIO, head: bytes) -> str | None:
     return next((f"self-extracting {name}" for _, mark, name in _SELF_EXTRACTING if mark in overlay), None)
 
 
+def may_hold_program(file: BinaryIO) -> bool:
+    """Whether a file is a PE file or a container."""
+    head = file.read(HEAD_BYTES)
+    return head.startswith(PE_MAGIC) or container_format(file, head) is not None
+
+
 def _overlay(file: BinaryIO, head: bytes) -> bytes:
     """The start of what follows a program's sections. Within them, an archiver has its own signatures."""
     try:
@@ -116,7 +122,15 @@ def _ends_like_zip(file: BinaryIO) -> bool:
 
 
 class ContainerError(DataError):
-    """A container, or one of its members, is not opened. The message says why."""
+    """A container, or one of its members, is not opened."""
+
+    def __init__(self, reason: str, detail: object = "") -> None:
+        self.failure = Failure.permanent(reason, detail)
+        super().__init__(str(self.failure))
+
+
+Member = tuple[str, bytes | ContainerError]
+"""What a container's reader gives for each member: its name, with its content or why it has none."""
 
 
 class BudgetExhaustedError(ContainerError):
@@ -125,6 +139,8 @@ class BudgetExhaustedError(ContainerError):
 
 @dataclass(frozen=True)
 class ContainerLimits:
+    """How much work one file may cause."""
+
     depth: int = 5
     """Containers within containers."""
     members: int = 10_000
@@ -132,6 +148,10 @@ class ContainerLimits:
     """Like `members`, counted over all containers within one file."""
     member_bytes: int = 256 << 20
     mail_bytes: int = 64 << 20
+
+
+SCAN_LIMITS = ContainerLimits()
+COLLECTION_LIMITS = ContainerLimits(members=100_000, total_bytes=16 << 30)
 
 
 class Budget:

@@ -42,9 +42,8 @@ def _count_in_place(pe: pefile.PE, address: int) -> list[int]:
         start, end = _locate(pe, addresses)
         terminator = start + len(thunks) * entry.size
         entries_left -= 2 * (len(thunks) + 1)  # pefile walks both tables, each with its terminator
-        if entries_left < 0 or pe.__data__[terminator : min(terminator + entry.size, end)] != bytes(
-            entry.size
-        ):
+        is_terminated = pe.__data__[terminator : min(terminator + entry.size, end)] == bytes(entry.size)
+        if entries_left < 0 or not is_terminated:
             raise _Irregular
         if not pe.get_string_at_rva(name, 1):
             raise _Irregular
@@ -86,12 +85,10 @@ def _check_symbols(pe: pefile.PE, thunks: list[int], address: int, width: int) -
     if last >= by_ordinal or last - first > _MAX_NAME_SPREAD or len(set(names)) < len(names):
         raise _Irregular
     offset, end = _locate(pe, first)
-    content, shift, table_end, is_name = (
-        pe.__data__,
-        offset - first,
-        address + len(thunks) * width,
-        _HINT_AND_NAME.match,
-    )
+    content = pe.__data__
+    shift = offset - first
+    table_end = address + len(thunks) * width
+    is_name = _HINT_AND_NAME.match
     for name in names:
         if address <= name <= table_end or not is_name(content, name + shift, end):
             raise _Irregular

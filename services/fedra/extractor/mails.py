@@ -11,13 +11,12 @@ from email.header import decode_header, make_header
 from email.message import Message
 from typing import Any, BinaryIO
 
-from fedra.data.extraction import PE_MAGIC
 from fedra.extractor.formats import (
-    HEAD_BYTES,
     MAIL_START,
     Budget,
     ContainerError,
-    container_format,
+    Member,
+    may_hold_program,
     mebibytes,
 )
 
@@ -41,13 +40,14 @@ _BASE64_HEADER = re.compile(rb"^content-transfer-encoding[ \t]*:\s*base64", re.I
 _BASE64_LINE = re.compile(rb"^[A-Za-z0-9+/]{60,}+\r?$", re.MULTILINE)
 
 
-def members(file: BinaryIO, budget: Budget) -> Iterator[tuple[str, bytes | ContainerError]]:
+def members(file: BinaryIO, budget: Budget) -> Iterator[Member]:
     """Each part's file name, empty for a text that has none, with its content or why it has none."""
     if file.seek(0, os.SEEK_END) > budget.limits.mail_bytes:
         raise ContainerError(f"over the limit of {mebibytes(budget.limits.mail_bytes)} per message")
     file.seek(0)
     content = file.read()
-    content = content[start.end() if (start := MAIL_START.match(content)) else 0 :]
+    if start := MAIL_START.match(content):
+        content = content[start.end() :]
     if max(content.count(b"\n"), content.count(b"\r")) > _MAX_LINES:
         raise ContainerError(f"over the limit of {_MAX_LINES:,} lines per message")
     budget.spend(size=len(content))
@@ -58,7 +58,7 @@ def members(file: BinaryIO, budget: Budget) -> Iterator[tuple[str, bytes | Conta
         except ContainerError:
             raise
         except Exception as error:  # damage surfaces as many kinds of error
-            raise ContainerError(f"damaged message: {error}") from error
+            raise ContainerError("damaged message", error) from error
         yield from parts
 
 
@@ -89,7 +89,7 @@ class _Part(Message):
         return "application/octet-stream" if opaque else declared
 
 
-def _parts(message: Message) -> Iterator[tuple[str, bytes | ContainerError]]:
+def _parts(message: Message) -> Iterator[Member]:
     for part in message.walk():
         if not part.is_multipart():
             yield _name(part), _content(part)
@@ -108,16 +108,15 @@ def _content(part: Message) -> bytes | ContainerError:
     if reason := _SEALED.get(Message.get_content_type(part)):
         return ContainerError(reason)
     if part.get_content_maintype() == "multipart":
-        return ContainerError("damaged message: its parts cannot be told apart")
+        return ContainerError("damaged message", "its parts cannot be told apart")
     if str(part.get("content-transfer-encoding", "")).lower() not in _ENCODINGS:
-        return ContainerError("damaged message: a part has an unknown transfer encoding")
+        return ContainerError("damaged message", "a part has an unknown transfer encoding")
     content = part.get_payload(decode=True)
     faults = set(map(type, part.defects))
     headers_in_body = MissingHeaderBodySeparatorDefect in faults and "content-transfer-encoding" in part
     if not isinstance(content, bytes) or InvalidBase64LengthDefect in faults or headers_in_body:
-        return ContainerError("damaged message: a part cannot be decoded")
-    file = io.BytesIO(content)
-    if content.startswith(PE_MAGIC) or container_format(file, file.read(HEAD_BYTES)):
+        return ContainerError("damaged message", "a part cannot be decoded")
+    if may_hold_program(io.BytesIO(content)):
         return content
     return _hidden(content) or content
 

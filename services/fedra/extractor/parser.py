@@ -8,14 +8,17 @@ from pathlib import Path
 
 import pefile
 
-from fedra.data.extraction import NOT_PE, PE_MAGIC, Extraction
+from fedra.data.extraction import PE_MAGIC, Extraction, Failure, FailureKind
 from fedra.data.schema import DIRECTORY_FIELDS, DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER
 from fedra.extractor.imports import count_imports
 
 _EXECUTABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_EXECUTE"]
 _WRITABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_WRITE"]
 
+_NOT_PE = Failure(FailureKind.NOT_PE, "not a PE file")
+
 # Words of pefile's warnings, and the flag that each becomes. The first match counts.
+# pefile reports trouble in no other way, and its version is pinned.
 _FLAGS = {
     "typical of packed": None,  # about symbol names, which are not fields
     "import": "damaged-imports",
@@ -29,6 +32,8 @@ _FLAGS = {
 
 
 class _PE(pefile.PE):  # type: ignore[misc]
+    """pefile's parser, with a cheaper `close`."""
+
     def close(self) -> None:
         """Let go of the content. pefile's own way is a full garbage collection, after each failure too."""
         self.__data__ = b""
@@ -40,14 +45,14 @@ def parse_file(path: Path) -> Extraction:
         # Without O_NONBLOCK, opening a FIFO waits for a writer.
         with open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                return Extraction("", error="not a regular file")
+                return Extraction("", failure=Failure.permanent("not a regular file"))
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
             if not file.tell():
-                return Extraction(sha256, error=NOT_PE)
+                return Extraction(sha256, failure=_NOT_PE)
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 return _parse(content, sha256)
     except OSError as error:
-        return Extraction("", error=f"cannot be read: {error.strerror}")
+        return Extraction("", failure=Failure.unreadable(error))
 
 
 def parse_bytes(content: bytes) -> Extraction:
@@ -56,17 +61,18 @@ def parse_bytes(content: bytes) -> Extraction:
 
 def _parse(content: bytes | mmap.mmap, sha256: str) -> Extraction:
     if content[:2] != PE_MAGIC:
-        return Extraction(sha256, error=NOT_PE)
+        return Extraction(sha256, failure=_NOT_PE)
     try:
         with _PE(data=content, fast_load=True) as pe:
             fields = _headers(pe) | _sections(pe)
             imports = count_imports(pe, fields["IMPORT_VA"]) if fields["IMPORT_VA"] else []
     except pefile.PEFormatError as error:
-        return Extraction(sha256, error=f"damaged PE file: {error.value}")
+        return Extraction(sha256, failure=Failure.permanent("damaged PE file", error.value))
     except MemoryError:
         raise
     except Exception as error:  # pefile lets all kinds escape on files made to break it
-        return Extraction(sha256, error=f"damaged PE file: the parser failed with {type(error).__name__}")
+        detail = f"the parser failed with {type(error).__name__}"
+        return Extraction(sha256, failure=Failure.permanent("damaged PE file", detail))
     flags = _flags(pe)
     if imports or "damaged-imports" not in flags:
         fields |= {"NumberOfDLLs": len(imports), "TotalDLLCalls": sum(imports)}

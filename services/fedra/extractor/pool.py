@@ -5,15 +5,16 @@ import os
 import socket
 import subprocess
 import sys
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from queue import LifoQueue
 from typing import Self
 
-from fedra.data.extraction import Extraction
+from fedra.batching import batches, map_in_order
+from fedra.data.extraction import Extraction, Failure
 from fedra.extractor import wire
 
 _MAX_DEFAULT_WORKERS = 8
@@ -35,10 +36,14 @@ class Pool:
             self._idle.put(worker)
 
     def __enter__(self) -> Self:
+        """Start the first worker at once. Any other starts when it is first needed."""
         self._workers[-1].start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for worker in self._workers:
             worker.retire()
@@ -48,22 +53,15 @@ class Pool:
 
     def extract(self, items: Iterable[Path | bytes]) -> Iterator[Extraction]:
         """One extraction per file or content, in order. Several threads may call it at once."""
-        pending: deque[tuple[Future[list[Extraction]], int]] = deque()
-        try:
-            for batch in _batches(items):
-                held = sum(len(item) for item in batch if isinstance(item, bytes))
-                pending.append((self._threads.submit(self._run, batch), held))
-                while pending and (
-                    pending[0][0].done()
-                    or len(pending) > 4 * len(self._workers)
-                    or sum(size for _, size in pending) > _BYTES_IN_FLIGHT
-                ):
-                    yield from pending.popleft()[0].result()
-            while pending:
-                yield from pending.popleft()[0].result()
-        finally:
-            for future, _ in pending:
-                future.cancel()
+        max_pending = 4 * len(self._workers) + 1
+        return map_in_order(
+            self._run,
+            _worker_batches(items),
+            self._threads,
+            max_pending,
+            size=_held_bytes,
+            max_bytes=_BYTES_IN_FLIGHT,
+        )
 
     def _run(self, batch: Sequence[Path | bytes]) -> list[Extraction]:
         worker = self._idle.get()
@@ -73,19 +71,14 @@ class Pool:
             self._idle.put(worker)
 
 
-def _batches(items: Iterable[Path | bytes]) -> Iterator[Sequence[Path | bytes]]:
-    """Content goes alone. Paths go in batches, which start small so that a few files still spread out."""
-    paths: list[Path] = []
-    for position, item in enumerate(items):
-        if isinstance(item, Path):
-            paths.append(item)
-        if paths and (isinstance(item, bytes) or len(paths) >= min(position // 4, _PATHS_PER_BATCH)):
-            yield paths
-            paths = []
-        if isinstance(item, bytes):
-            yield [item]
-    if paths:
-        yield paths
+def _worker_batches(items: Iterable[Path | bytes]) -> Iterator[list[Path | bytes]]:
+    """Content goes to a worker alone, and paths go in batches."""
+    for is_content, alike in groupby(items, key=lambda item: isinstance(item, bytes)):
+        yield from batches(alike, 1 if is_content else _PATHS_PER_BATCH, ramp_up=True)
+
+
+def _held_bytes(item: Path | bytes) -> int:
+    return len(item) if isinstance(item, bytes) else 0
 
 
 class _Worker:
@@ -125,21 +118,24 @@ class _Worker:
 
     def extract(self, batch: Sequence[Path | bytes]) -> list[Extraction]:
         done: list[Extraction] = []
-        suspect = None
+        crashed_at = None
         while len(done) < len(batch):
             try:
                 for extraction in self._exchange(batch[len(done) :]):
                     done.append(extraction)
+                break
             except TimeoutError:
                 self.stop()
-                done.append(_failure(batch[len(done)], f"parsing took longer than {self._seconds:g} s"))
+                failure = Failure.transient(f"parsing took longer than {self._seconds:g} s")
             except ConnectionError:
                 if self.stop() == wire.OUT_OF_MEMORY:
-                    done.append(_failure(batch[len(done)], f"parsing needs more than {self._memory_mb} MB"))
-                elif suspect == len(done):
-                    done.append(_failure(batch[len(done)], "the parser crashed on it"))
+                    failure = Failure.permanent(f"parsing needs more than {self._memory_mb} MB")
+                elif crashed_at == len(done):
+                    failure = Failure.transient("the parser crashed on it")
                 else:  # something else may have killed the worker, so the file gets a second try
-                    suspect = len(done)
+                    crashed_at = len(done)
+                    continue
+            done.append(_failed(batch[len(done)], failure))
         return done
 
     def _exchange(self, batch: Sequence[Path | bytes]) -> Iterator[Extraction]:
@@ -149,21 +145,24 @@ class _Worker:
             self.start()
         self._socket.settimeout(self._allowance(batch[0]))
         parts = [part for item in batch for part in wire.request(item)]
+        if isinstance(batch[0], Path):  # small enough for one write
+            parts = [b"".join(parts)]
         with suppress(ConnectionError):  # the replies tell how far the worker came
-            for part in parts if isinstance(batch[0], bytes) else [b"".join(parts)]:
+            for part in parts:
                 self._socket.sendall(part)
         for item in batch:
             self._socket.settimeout(self._allowance(item))
             yield wire.read_reply(self._replies)
 
     def _allowance(self, item: Path | bytes) -> float:
+        """The seconds that one file may take."""
         try:
-            return (
-                self._seconds + (item.stat().st_size if isinstance(item, Path) else len(item)) / _SLOWEST_READ
-            )
+            size = item.stat().st_size if isinstance(item, Path) else len(item)
         except OSError:
-            return self._seconds
+            size = 0
+        return self._seconds + size / _SLOWEST_READ
 
 
-def _failure(item: Path | bytes, error: str) -> Extraction:
-    return Extraction(hashlib.sha256(item).hexdigest() if isinstance(item, bytes) else "", error=error)
+def _failed(item: Path | bytes, failure: Failure) -> Extraction:
+    sha256 = hashlib.sha256(item).hexdigest() if isinstance(item, bytes) else ""
+    return Extraction(sha256, failure=failure)

@@ -1,4 +1,4 @@
-"""The extractor service."""
+"""The extractor service: it parses PE files for one site, and keeps nothing."""
 
 from collections.abc import Iterator
 
@@ -6,15 +6,15 @@ import grpc
 from prometheus_client import CollectorRegistry, Counter
 from pydantic import Field
 
-from fedra.data.extraction import NOT_PE
+from fedra.data.extraction import Extraction, FailureKind
 from fedra.data.schema import SCHEMA_VERSION
 from fedra.errors import LimitError
 from fedra.extractor.pool import Pool
 from fedra.rpc.blobs import Reader
 from fedra.rpc.channel import REPLICATED_SERVER_OPTIONS
-from fedra.rpc.extractor_client import MAX_FILE_BYTES, MAX_FILES_PER_CALL
-from fedra.rpc.heap import keep_buffers
-from fedra.rpc.server import Service
+from fedra.rpc.extractor_client import MAX_FILE_BYTES, MAX_FILES_PER_CALL, extraction_message
+from fedra.rpc.server import GrpcService
+from fedra.runtime.faults import fault_point
 from fedra.runtime.settings import Address, ServiceSettings
 from fedra.trust.identity import Role
 from fedra.v1 import extractor_pb2 as pb
@@ -22,6 +22,8 @@ from fedra.v1.extractor_pb2_grpc import ExtractorServiceServicer
 
 
 class ExtractorSettings(ServiceSettings):
+    """The extractor's settings."""
+
     listen: Address = "127.0.0.1:7002"
     http: Address = "127.0.0.1:9402"
     issuer: Address | None = None
@@ -34,19 +36,22 @@ class ExtractorSettings(ServiceSettings):
     worker_memory_mb: int = Field(default=1024, ge=512)
 
 
-class ExtractorService(Service):
+class ExtractorService(GrpcService):
+    """A pool of workers behind a gRPC server."""
+
     settings: ExtractorSettings
 
     def start(self) -> None:
         settings = self.settings
-        credentials = self.hold_issued(Role.EXTRACTOR, settings.issuer, Role.SCANNER)
-        keep_buffers()
+        credentials = self.load_credentials(Role.EXTRACTOR, settings.issuer, Role.SCANNER)
         pool = Pool(settings.workers, settings.seconds_per_file, settings.worker_memory_mb)
         calls = ExtractorCalls(self.resources.enter_context(pool), self.registry)
         self.listen(credentials, [calls], server_options=REPLICATED_SERVER_OPTIONS)
 
 
 class ExtractorCalls(ExtractorServiceServicer):
+    """The call that a site makes."""
+
     def __init__(self, pool: Pool, registry: CollectorRegistry) -> None:
         self._pool = pool
         files = Counter("fedra_extractions", "Files given to the parser.", ["outcome"], registry=registry)
@@ -59,7 +64,18 @@ class ExtractorCalls(ExtractorServiceServicer):
         if request.head.files > MAX_FILES_PER_CALL:
             raise LimitError(f"a call takes at most {MAX_FILES_PER_CALL} files")
         response = pb.ExtractResponse(schema_version=SCHEMA_VERSION)
-        for result in self._pool.extract(request.blob(MAX_FILE_BYTES) for _ in range(request.head.files)):
-            {None: self._parsed, NOT_PE: self._not_pe}.get(result.error, self._failed).inc()
-            response.extractions.add(**vars(result))
+        fault_point("extraction-requested")
+        contents = (request.blob(MAX_FILE_BYTES) for _ in range(request.head.files))
+        for extraction in self._pool.extract(contents):
+            self._count(extraction)
+            response.extractions.append(extraction_message(extraction))
+        fault_point("extraction-done")
         return response
+
+    def _count(self, extraction: Extraction) -> None:
+        if extraction.failure is None:
+            self._parsed.inc()
+        elif extraction.failure.kind is FailureKind.NOT_PE:
+            self._not_pe.inc()
+        else:
+            self._failed.inc()

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 from typing import BinaryIO
 
-from fedra.data.extraction import Extraction
+from fedra.data.extraction import Extraction, Failure, FailureKind
 
 OUT_OF_MEMORY = 3
 """The exit code of a worker that reached its memory limit."""
@@ -30,13 +30,17 @@ def read_request(stream: BinaryIO) -> Path | bytes | None:
 
 
 def reply(extraction: Extraction) -> bytes:
-    parts = extraction.sha256, extraction.fields, extraction.flags, extraction.error
-    return json.dumps(parts).encode() + b"\n"
+    failure = extraction.failure
+    failed = failure and (failure.kind.name, failure.reason, failure.detail)
+    return json.dumps((extraction.sha256, extraction.fields, extraction.flags, failed)).encode() + b"\n"
 
 
 def read_reply(stream: BinaryIO) -> Extraction:
     line = stream.readline()
     if not line.endswith(b"\n"):
         raise ConnectionResetError
-    sha256, fields, flags, error = json.loads(line)
-    return Extraction(sha256, fields, tuple(flags), error)
+    sha256, fields, flags, failed = json.loads(line)
+    if failed:
+        kind, reason, detail = failed
+        return Extraction(sha256, failure=Failure(FailureKind[kind], reason, detail))
+    return Extraction(sha256, fields, tuple(flags))

@@ -23,7 +23,8 @@ def main(memory_mb: int) -> None:
     with open(0, "wb", closefd=False) as replies:
         try:
             while (item := wire.read_request(sys.stdin.buffer)) is not None:
-                replies.write(wire.reply(parse_file(item) if isinstance(item, Path) else parse_bytes(item)))
+                extraction = parse_file(item) if isinstance(item, Path) else parse_bytes(item)
+                replies.write(wire.reply(extraction))
                 replies.flush()
                 del item
         except MemoryError:
@@ -33,7 +34,7 @@ def main(memory_mb: int) -> None:
 
 
 def _patch_pefile_flag_parsing() -> None:
-    """Half of pefile's time goes into an attribute for each bit of each section. It reads only two itself."""
+    """Have pefile set only the two section flags that it reads. Setting all takes half of its time."""
     read = [
         (name, pefile.SECTION_CHARACTERISTICS[name])
         for name in ("IMAGE_SCN_MEM_EXECUTE", "IMAGE_SCN_MEM_WRITE")

@@ -7,22 +7,20 @@ from typing import Any, BinaryIO
 
 import pyzipper
 
-from fedra.extractor.formats import Budget, ContainerError, mebibytes
+from fedra.extractor.formats import Budget, ContainerError, Member, mebibytes
 
 _MAX_DIRECTORY_BYTES = 8 << 20
 _ENCRYPTED = 0x1
 
 
-def members(
-    file: BinaryIO, budget: Budget, passwords: Sequence[str]
-) -> Iterator[tuple[str, bytes | ContainerError]]:
+def members(file: BinaryIO, budget: Budget, passwords: Sequence[str]) -> Iterator[Member]:
     """Each member's name, with its content or the reason why it has none."""
     try:
         archive = pyzipper.AESZipFile(_ShortReads(file))
     except ContainerError:
         raise
     except Exception as error:  # damage surfaces as many kinds of error
-        raise ContainerError(f"damaged zip archive: {error}") from error
+        raise ContainerError("damaged zip archive", error) from error
     entries = [entry for entry in archive.infolist() if entry.file_size or not entry.filename.endswith("/")]
     budget.spend(members=len(entries))
     for entry in entries:
@@ -42,7 +40,7 @@ def members(
     file.seek(0)
     if file.read(4) == b"PK\3\4" and all(entry.header_offset for entry in archive.infolist()):
         # As when two archives are joined: some archivers then show the first, and others the last.
-        raise ContainerError("damaged zip archive: it has members that its directory does not list")
+        raise ContainerError("damaged zip archive", "it has members that its directory does not list")
 
 
 def _content(
@@ -52,7 +50,8 @@ def _content(
         return _read(archive, entry, None)
     for password in passwords:
         # ZipCrypto lets one wrong password in 256 through, which then shows as damage.
-        if isinstance(content := _read(archive, entry, password.encode(errors="surrogateescape")), bytes):
+        content = _read(archive, entry, password.encode(errors="surrogateescape"))
+        if isinstance(content, bytes):
             return content
     return ContainerError("encrypted, and no password opens it" if passwords else "encrypted")
 
@@ -65,14 +64,14 @@ def _read(
         with archive.open(entry, pwd=password) as member:
             shutil.copyfileobj(member, content)
     except Exception as error:
-        return ContainerError(f"damaged zip member: {error}")
+        return ContainerError("damaged zip member", error)
     if content.tell() != entry.file_size:
-        return ContainerError("damaged zip member: it is shorter than declared")
+        return ContainerError("damaged zip member", "it is shorter than declared")
     return content.getvalue()
 
 
 class _ShortReads:
-    """The library loads an archive's directory in one read, before anyone could count its entries."""
+    """A file that refuses long reads. The library loads a directory in one, before it counts the entries."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file

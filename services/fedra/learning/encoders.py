@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, model_validator
 
-from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples, Values, mix
 from fedra.data.schema import DIRECTORY_FIELDS, IMPORT_SUMMARY
 
@@ -20,7 +19,10 @@ _BLOCK_ROWS = 256
 
 
 class HashingEncoder(BaseModel, ABC):
-    """The buckets come first among the inputs. They are few, so that none stands for one file."""
+    """A base for encoders that use feature hashing, and that centre their inputs.
+
+    The buckets come first among the inputs. They are few, so that none stands for one file.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -47,22 +49,22 @@ class HashingEncoder(BaseModel, ABC):
         """Centred halfway between the reference set's benign and ransomware samples."""
         if not reference:
             return self
-        clean = reference.labels == BENIGN
-        kinds = [rows for rows in (np.flatnonzero(clean), np.flatnonzero(~clean)) if len(rows)]
-        means = [
-            self.uncentred(reference.values[rows[:: 1 + len(rows) // _CENTRE_ROWS]]).mean(axis=0, dtype=float)
-            for rows in kinds
-        ]
+        clean = reference.benign
+        means = []
+        for rows in (np.flatnonzero(clean), np.flatnonzero(~clean)):
+            if len(rows):
+                thinned = rows[:: 1 + len(rows) // _CENTRE_ROWS]
+                means.append(self.uncentred(reference.values[thinned]).mean(axis=0, dtype=float))
         return self.model_copy(update={"centre": tuple(np.mean(means, axis=0).round(3).tolist())})
 
     def hashed(self, tokens: Values) -> Inputs:
-        """Each token adds +1 or -1 to a bucket, so that collisions cancel out on average. NaN is no token."""
+        """Signed feature hashing: each token adds +1 or -1 to a bucket. NaN is no token."""
         salts = mix(np.arange(tokens.shape[1], dtype=np.uint64))
         hashes = mix((tokens + 0.0).view(np.uint64) ^ salts)
         signs = np.where(np.isnan(tokens), 0, 1 - 2 * (hashes >> np.uint64(63)).astype(np.int8))
-        places = (hashes % max(self.buckets, 1)).astype(np.intp) + np.arange(len(tokens))[
-            :, None
-        ] * self.buckets
+        buckets = (hashes % max(self.buckets, 1)).astype(np.intp)
+        row_starts = np.arange(len(tokens))[:, None] * self.buckets
+        places = row_starts + buckets
         sums = np.bincount(places.ravel(), signs.ravel(), len(tokens) * self.buckets)
         return sums.astype(np.float32).clip(-1, 1).reshape(len(tokens), self.buckets)
 
@@ -75,7 +77,7 @@ def signed_log(values: Values) -> Values:
 DLL_FLAG = 0x2000
 
 _SPOOFABLE_FIELDS = ("EXPORT_", "SECURITY_", "COM_DESCRIPTOR_", "ImageBase", "CheckSum", "TimeDateStamp")
-"""Fields that any author can set to look respectable. At most a plain trait of them reaches the network."""
+"""Fields that any author can set to look respectable. At most a yes or no about them reaches the network."""
 _SIZES = frozenset(
     {"SizeOfCode", "SizeOfInitializedData", "SizeOfUninitializedData", "SizeOfImage", "AddressOfEntryPoint",
      "BaseOfCode", "BaseOfData", "PointerToSymbolTable", "NumberOfSymbols", "SectionsMinRawSize",
@@ -89,17 +91,22 @@ _EXE_BASES = (0x400000, 0x140000000)
 _DLL_BASES = (0x10000000, 0x180000000)
 
 SPOOFABLE_FLAGS = 5
-"""The last inputs say what a file lacks, such as exports. Training clears them on ransomware."""
+"""The number of yes-or-no inputs at the end, such as "has no exports". Training clears them on ransomware."""
 
 
 class _Columns(NamedTuple):
+    """The positions of the fields of each kind."""
+
     sizes: list[int]
     codes: list[int]
     flags: list[int]
 
 
 class PeHeaderEncoder(HashingEncoder):
-    """Tokens for codes and for bins of sizes, then logarithms, flag bits and the plain traits."""
+    """The default recipe's encoder for PE fields.
+
+    It gives hashed tokens for codes and for bins of sizes, then logarithms, flag bits and spoofable flags.
+    """
 
     kind: Literal["headers"] = "headers"
     fields: tuple[str, ...]
@@ -111,7 +118,8 @@ class PeHeaderEncoder(HashingEncoder):
 
     def uncentred(self, values: Values) -> Inputs:
         sizes, codes, flags = _columns(self.fields)
-        traits, values = self._plain_traits(values), values.copy()
+        spoofable = self._spoofable_flags(values)
+        values = values.copy()
         if "Characteristics" in self.fields:
             word = values[:, self.fields.index("Characteristics")]
             word -= flag_bits(word) & DLL_FLAG
@@ -120,20 +128,20 @@ class PeHeaderEncoder(HashingEncoder):
         tokens = [values[:, codes], coarse, *(np.where(bins == 0, np.nan, bins) for bins in finer)]
         bits = (flag_bits(values[:, flags, None]) >> np.arange(16) & 1).reshape(len(values), 16 * len(flags))
         dense = np.nan_to_num(logs[:, sizes + codes] / 16).clip(-4, 4)
-        return np.hstack([self.hashed(np.hstack(tokens)), dense, bits, traits], dtype=np.float32)
+        return np.hstack([self.hashed(np.hstack(tokens)), dense, bits, spoofable], dtype=np.float32)
 
-    def _plain_traits(self, values: Values) -> Inputs:
+    def _spoofable_flags(self, values: Values) -> Inputs:
         def field(name: str) -> Values:
             return values[:, self.fields.index(name)] if name in self.fields else np.full(len(values), np.nan)
 
-        traits = (
+        flags = (
             flag_bits(field("Characteristics")) & DLL_FLAG == 0,
             field("EXPORT_Size") == 0,
             field("CheckSum") == 0,
             np.isin(field("ImageBase"), _EXE_BASES),
             np.isin(field("ImageBase"), _EXE_BASES + _DLL_BASES),
         )
-        return np.column_stack(traits).astype(np.float32)
+        return np.column_stack(flags).astype(np.float32)
 
 
 def flag_bits(values: Values) -> NDArray[np.int64]:
@@ -163,7 +171,10 @@ _UNSEEN_DEVIATION = 2.0
 
 
 class NumericEncoder(HashingEncoder):
-    """Standardised logarithms, beside tokens for their bins. A missing value is the mean, and a token."""
+    """The default recipe's encoder for any numeric table.
+
+    It gives hashed tokens for bins, then standardised logarithms. A missing value is the mean, and a token.
+    """
 
     kind: Literal["measures"] = "measures"
     offset: tuple[float, ...]
@@ -186,7 +197,8 @@ class NumericEncoder(HashingEncoder):
         if reference:
             logs = np.ma.masked_invalid(signed_log(reference.values))
             flags = np.asarray(np.isin(reference.values, (0, 1)).all(axis=0))
-            offset, deviation = logs.mean(axis=0).filled(0), logs.std(axis=0).filled(0)
+            offset = logs.mean(axis=0).filled(0)
+            deviation = logs.std(axis=0).filled(0)
             scale = np.where(flags | (deviation <= 1e-9 * np.abs(offset)), _SPREAD, deviation)
         binned = np.flatnonzero(~flags).tolist()
         buckets = min(_BUCKETS_PER_FIELD * len(binned), _MAX_BUCKETS)
@@ -209,7 +221,7 @@ class NumericEncoder(HashingEncoder):
 
 
 class ScalingEncoder(BaseModel):
-    """Each field shifted and scaled, as both papers do. A missing value becomes the offset."""
+    """The papers' encoder: each field shifted and scaled. A missing value becomes the offset."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -13,9 +13,14 @@ from fedra.learning.model import Model
 
 Labels = NDArray[np.str_]
 
+FALSE_ALARM_RATES = (0.01, 0.001)
+TOO_FEW = "too few samples"
+
 
 @dataclass(frozen=True)
 class Rate:
+    """A share, with the counts behind it."""
+
     count: int
     total: int
 
@@ -24,12 +29,18 @@ class Rate:
         return self.count / self.total if self.total else None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Confusion:
-    """`counts[i, j]` samples of `labels[i]` were given `labels[j]`. The first label is benign."""
+    """A confusion matrix: `counts[i][j]` samples of `labels[i]` were given `labels[j]`. Benign is first."""
 
     labels: tuple[str, ...]
-    counts: NDArray[np.int64]
+    counts: list[list[int]]
+
+    def __post_init__(self) -> None:
+        if {len(self.counts), *map(len, self.counts)} != {len(self.labels)}:
+            raise ValueError("must have one row and one column per label")
+        if any(min(row) < 0 for row in self.counts):
+            raise ValueError("must have no negative count")
 
     @classmethod
     def of(cls, truth: Labels, said: Labels) -> Self:
@@ -37,15 +48,14 @@ class Confusion:
         said = np.where((truth == UNKNOWN) & (said != BENIGN), UNKNOWN, said)
         labels, places = np.unique(np.concatenate([[BENIGN], truth, said]), return_inverse=True)
         rows, columns = np.split(places[1:], 2)
-        counts = np.bincount(rows * len(labels) + columns, minlength=len(labels) ** 2).reshape(
-            len(labels), -1
-        )
+        cells = np.bincount(rows * len(labels) + columns, minlength=len(labels) ** 2)
+        counts = cells.reshape(len(labels), -1)
         order = np.argsort(labels != BENIGN, kind="stable")
-        return cls(tuple(labels[order].tolist()), counts[np.ix_(order, order)])
+        return cls(tuple(labels[order].tolist()), counts[np.ix_(order, order)].tolist())
 
     def rates(self) -> dict[str, Rate]:
         """Accuracy, and the DRA paper's ransomware and benign detection rates."""
-        counts = self.counts
+        counts = np.array(self.counts)
         return {
             "accuracy": Rate(int(counts.trace()), int(counts.sum())),
             "rdr": Rate(int(counts[1:, 1:].sum()), int(counts[1:].sum())),
@@ -54,20 +64,20 @@ class Confusion:
 
     def by_class(self) -> dict[str, dict[str, Rate]]:
         """For each class that has samples. F1 is a rate too: twice the hits, of samples plus verdicts."""
-        return {
-            label: {
-                "precision": Rate(row[place], verdicts),
-                "recall": Rate(row[place], sum(row)),
-                "f1": Rate(2 * row[place], sum(row) + verdicts),
-                "flagged": Rate(sum(row[1:]), sum(row)),
-            }
-            for place, (label, row, verdicts) in enumerate(
-                zip(self.labels, self.counts.tolist(), self.counts.sum(axis=0).tolist(), strict=True)
-            )
-            if any(row)
-        }
+        verdict_counts = np.sum(self.counts, axis=0).tolist()
+        rates = {}
+        for place, (label, row) in enumerate(zip(self.labels, self.counts, strict=True)):
+            hits, samples, verdicts = row[place], sum(row), verdict_counts[place]
+            if samples:
+                rates[label] = {
+                    "precision": Rate(hits, verdicts),
+                    "recall": Rate(hits, samples),
+                    "f1": Rate(2 * hits, samples + verdicts),
+                    "flagged": Rate(sum(row[1:]), samples),
+                }
+        return rates
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """The rates, and averages over the classes. A figure with no samples behind it is left out."""
         figures = {name: rate.value for name, rate in self.rates().items() if rate.value is not None}
         if classes := self.by_class().values():
@@ -79,13 +89,13 @@ class Confusion:
 
 
 def confusion(model: Model, samples: Samples) -> Confusion:
-    said = model.predict(samples.select(model.plan.fields).values).labels
-    return Confusion.of(model.plan.classes.spell(samples.labels), said)
+    truth = samples.resolved(model.plan.classes).labels
+    return Confusion.of(truth, model.predict_samples(samples).labels)
 
 
 def headline(model: Model, samples: Samples) -> dict[str, float]:
     """Accuracy, macro F1, RDR and BDR. A rate with no samples behind it is left out."""
-    figures = confusion(model, samples).figures()
+    figures = confusion(model, samples).metrics()
     return {name: figures[name] for name in ("accuracy", "macro_f1", "rdr", "bdr") if name in figures}
 
 
@@ -100,34 +110,31 @@ def detection_at(false_alarms: float, clean: NDArray[np.float64], ransomware: ND
     return Rate(int((ransomware > np.sort(clean)[-allowed - 1]).sum()), len(ransomware))
 
 
-FALSE_ALARM_RATES = (0.01, 0.001)
-TOO_FEW = "too few samples"
-
-
 def evaluate(model: Model, samples: Samples) -> dict[str, Any]:
+    """All that `fedra evaluate` finds, as plain values that are ready for JSON."""
     classes = model.plan.classes
-    truth = classes.spell(samples.labels)
-    found = model.predict(samples.select(model.plan.fields).values)
-    matrix, clean = Confusion.of(truth, found.labels), truth == BENIGN
-    return (
-        dict.fromkeys(matrix.rates())
-        | matrix.figures()
-        | {
-            "samples": len(samples),
-            "threshold": model.threshold,
-            "counts": {name: _plain(rate) for name, rate in matrix.rates().items()},
-            "detection_at_false_alarms": {
-                str(share): _plain(detection_at(share, found.margins[clean], found.margins[~clean]))
-                for share in FALSE_ALARM_RATES
-            },
-            "classes": {
-                label: {"in_model": label in classes.names} | {name: _plain(r) for name, r in rates.items()}
-                for label, rates in matrix.by_class().items()
-            },
-            "confusion": {"labels": matrix.labels, "counts": matrix.counts.tolist()},
-            "flags": {name: int(rows.sum()) for name, rows in found.flags.items()},
-        }
-    )
+    samples = samples.resolved(classes)
+    found = model.predict_samples(samples)
+    matrix = Confusion.of(samples.labels, found.labels)
+    clean_margins, ransomware_margins = found.margins[samples.benign], found.margins[~samples.benign]
+    by_class = {
+        label: {"in_model": label in classes.names} | {name: _plain(rate) for name, rate in rates.items()}
+        for label, rates in matrix.by_class().items()
+    }
+    return {
+        **dict.fromkeys(matrix.rates()),
+        **matrix.metrics(),
+        "samples": len(samples),
+        "threshold": model.threshold,
+        "counts": {name: _plain(rate) for name, rate in matrix.rates().items()},
+        "detection_at_false_alarms": {
+            str(share): _plain(detection_at(share, clean_margins, ransomware_margins))
+            for share in FALSE_ALARM_RATES
+        },
+        "classes": by_class,
+        "confusion": vars(matrix),
+        "flags": {name: int(rows.sum()) for name, rows in found.flags.items()},
+    }
 
 
 def _plain(rate: Rate) -> dict[str, Any]:

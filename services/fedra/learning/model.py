@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.data.labels import BENIGN, BENIGN_TARGET, UNKNOWN, UNKNOWN_TARGET
+from fedra.data.labels import BENIGN_TARGET, UNKNOWN_TARGET
 from fedra.data.samples import Samples, Values
+from fedra.data.schema import canonical_name
 from fedra.learning.encoders import DLL_FLAG, Inputs, flag_bits
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
@@ -23,32 +25,6 @@ _KINDS: dict[str, tuple[str, Callable[[Values], Mask]]] = {
 """What sets a file apart from a native x86 or x64 program, and the field that shows it."""
 
 
-def covered_kinds(reference: Samples | None) -> tuple[str, ...]:
-    """The kinds of the reference set's ransomware. A site's word would let a liar lift the caveat."""
-    if not reference:
-        return ()
-    ransomware = reference.values[reference.labels != BENIGN]
-    return tuple(kind for kind, rows in _kinds(reference.fields, ransomware).items() if rows.any())
-
-
-def outside_coverage(covered: Collection[str], fields: Sequence[str], values: Values) -> Mask:
-    """The rows that are of a kind which is not covered."""
-    found = np.zeros(len(values), dtype=bool)
-    for kind, rows in _kinds(fields, values).items():
-        if kind not in covered:
-            found |= rows
-    return found
-
-
-def _kinds(fields: Sequence[str], values: Values) -> dict[str, Mask]:
-    columns = dict(zip(fields, values.T, strict=True))
-    return {
-        kind: test(columns[field]) & ~np.isnan(columns[field])
-        for kind, (field, test) in _KINDS.items()
-        if field in columns
-    }
-
-
 OUTSIDE_COVERAGE = "outside-coverage"
 MISSING_FIELDS = "missing-fields"
 
@@ -57,6 +33,8 @@ _BLOCK_ROWS = 1024
 
 @dataclass(frozen=True)
 class Predictions:
+    """A model's answers for some rows."""
+
     margins: NDArray[np.float64]
     """The log-odds of ransomware."""
     scores: NDArray[np.float64]
@@ -72,6 +50,8 @@ class Predictions:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A trained detector."""
+
     plan: Plan
     weights: Vector
     threshold: float = 0.5
@@ -80,6 +60,10 @@ class Model:
     version: int = 0
     """The model's number in its federation, or 0 if no federation made it."""
     lineage: Mapping[str, str | int] = field(default_factory=dict)
+
+    @classmethod
+    def untrained(cls, plan: Plan, seed: int = 0) -> Self:
+        return cls(plan, plan.network.initial(seed))
 
     def outputs(self, inputs: Inputs) -> NDArray[np.float32]:
         network = self.plan.network
@@ -93,19 +77,22 @@ class Model:
     def predict(self, values: Values) -> Predictions:
         """Judge rows of the plan's fields."""
         plan = self.plan
-        blocks = (
-            self._judge(block) for block in np.split(values, range(_BLOCK_ROWS, len(values), _BLOCK_ROWS))
-        )
-        margins, likeliest, confidences = map(np.concatenate, zip(*blocks, strict=True))
+        blocks = np.split(values, range(_BLOCK_ROWS, len(values), _BLOCK_ROWS))
+        judged = [self._judge(block) for block in blocks]
+        margins, likeliest, confidences = map(np.concatenate, zip(*judged, strict=True))
         scores = probability(margins)
         flagged = scores >= self.threshold
         named = np.where(confidences >= plan.naming_confidence, likeliest + 1, UNKNOWN_TARGET)
-        labels = np.array([*plan.classes.names, UNKNOWN])[np.where(flagged, named, BENIGN_TARGET)]
+        labels = plan.classes.labels_of(np.where(flagged, named, BENIGN_TARGET))
         flags = {
             OUTSIDE_COVERAGE: outside_coverage(plan.covered, plan.fields, values),
             MISSING_FIELDS: np.asarray(np.isnan(values).any(axis=1)),
         }
         return Predictions(margins, scores, flagged, labels, confidences, flags)
+
+    def predict_samples(self, samples: Samples) -> Predictions:
+        """Judge samples that have the plan's fields, in any order and among others."""
+        return self.predict(samples.select(self.plan.fields).values)
 
     def _judge(self, values: Values) -> tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.float64]]:
         """Each row's margin, its likeliest family and that family's probability."""
@@ -117,3 +104,29 @@ class Model:
 
 def probability(margins: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.exp(-np.logaddexp(0, -margins))
+
+
+def covered_kinds(reference: Samples | None) -> tuple[str, ...]:
+    """The kinds of the reference set's ransomware. A site's word would let a liar lift the caveat."""
+    if not reference:
+        return ()
+    ransomware = reference.values[~reference.benign]
+    return tuple(kind for kind, rows in _kinds(reference.fields, ransomware).items() if rows.any())
+
+
+def outside_coverage(covered: Collection[str], fields: Sequence[str], values: Values) -> Mask:
+    """The rows that are of a kind which is not covered."""
+    found = np.zeros(len(values), dtype=bool)
+    for kind, rows in _kinds(fields, values).items():
+        if kind not in covered:
+            found |= rows
+    return found
+
+
+def _kinds(fields: Sequence[str], values: Values) -> dict[str, Mask]:
+    columns = dict(zip(map(canonical_name, fields), values.T, strict=True))
+    return {
+        kind: test(columns[field]) & ~np.isnan(columns[field])
+        for kind, (field, test) in _KINDS.items()
+        if field in columns
+    }

@@ -1,4 +1,4 @@
-"""The model file: safetensors that hold the weights, a description and a seal over both."""
+"""The model file: safetensors that hold the weights, a description, their digest and a signature."""
 
 import hashlib
 from collections.abc import Callable
@@ -76,8 +76,8 @@ def parse(content: bytes) -> ModelFile:
         about = _Description.model_validate_json(parts["description"])
     except ValidationError as error:
         raise ModelError(f"its description is invalid: {explain(error)}") from error
-    if about.plan.schema_version != SCHEMA_VERSION:
-        raise ModelError(f"it needs field schema {about.plan.schema_version}, not {SCHEMA_VERSION}")
+    if about.plan.schema_version > SCHEMA_VERSION:
+        raise ModelError(f"it needs field schema {about.plan.schema_version}, not {SCHEMA_VERSION}: upgrade")
     weights = about.plan.network.load(parts["weights"])
     model = Model(about.plan, weights, about.threshold, about.metrics, about.version, about.lineage)
     return ModelFile(model, parts["sha256"], parts["signature"])

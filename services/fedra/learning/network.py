@@ -1,11 +1,12 @@
 """A network's shape, and its weights as one flat vector."""
 
-import json
 import math
+from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -18,8 +19,6 @@ Array = TypeVar("Array", bound=Any)
 """A NumPy array or a torch tensor. Code that takes either serves both scanning and training."""
 
 Width = Annotated[int, Field(ge=1, le=1 << 20)]
-
-_MAX_HEADER = 1024
 
 
 class Network(BaseModel):
@@ -42,6 +41,11 @@ class Network(BaseModel):
     def size(self) -> int:
         return sum(math.prod(shape) for shape in self.shapes.values())
 
+    @property
+    def max_bytes(self) -> int:
+        """The most that the weights may take as safetensors."""
+        return 4 * self.size + (1 << 16)
+
     def initial(self, seed: int) -> Vector:
         """Small random weights, scaled by each layer's number of inputs, and biases of zero."""
         random = np.random.default_rng(seed)
@@ -53,9 +57,12 @@ class Network(BaseModel):
 
     def split(self, weights: Array) -> list[Array]:
         """Views of the vector, one per tensor: each layer's matrix and then its bias."""
-        tensors, start = [], 0
+        tensors = []
+        start = 0
         for shape in self.shapes.values():
-            tensors.append(weights[start : (start := start + math.prod(shape))].reshape(shape))
+            end = start + math.prod(shape)
+            tensors.append(weights[start:end].reshape(shape))
+            start = end
         return tensors
 
     def forward(self, tensors: list[Array], inputs: Array) -> Array:
@@ -65,34 +72,44 @@ class Network(BaseModel):
         outputs: Array = inputs @ tensors[-2].T + tensors[-1]
         return outputs
 
+    def checked(self, weights: object) -> Vector:
+        """Weights from anyone as 32-bit floats, if they have this network's size and finite values."""
+        array = np.asarray(weights)
+        if array.shape != (self.size,) or array.dtype.kind not in "fiu":
+            raise self._wrong_shape()
+        with np.errstate(over="ignore"):
+            vector = array.astype(np.float32, copy=False)
+        if not np.isfinite(vector).all():
+            raise ModelError("the weights hold NaN or infinity")
+        return vector
+
     def dump(self, weights: Vector) -> bytes:
-        """Safetensors with one tensor. The library would copy it twice each way, which large models feel."""
-        header = json.dumps(self._header(), separators=(",", ":")).encode()
-        header += b" " * (-len(header) % 8)
-        return b"".join(
-            (len(header).to_bytes(8, "little"), header, np.ascontiguousarray(weights, "<f4").data)
-        )
+        """The weights as safetensors with one tensor."""
+        return _safetensors_header(self.size) + np.ascontiguousarray(weights, "<f4").data
 
     def load(self, content: bytes | memoryview) -> Vector:
-        """A view of what `dump` made, from anyone: exactly this network's size, and finite values."""
-        start = 8 + int.from_bytes(content[:8], "little")
+        """The `checked` weights in safetensors from anyone. What `dump` made is not copied."""
+        header = _safetensors_header(self.size)
+        if content[: len(header)] == header and len(content) == len(header) + 4 * self.size:
+            return self.checked(np.frombuffer(content, "<f4", offset=len(header)))
         try:
-            header = json.loads(bytes(content[8:start])) if start <= min(len(content), _MAX_HEADER) else None
-        except (ValueError, RecursionError):
-            header = None
-        if not isinstance(header, dict):
-            raise ModelError("the weights are not valid safetensors")
-        if header != self._header() or len(content) != start + 4 * self.size:
-            raise ModelError(f"the weights do not have the network's shape: {self.size:,} 32-bit floats")
-        weights = np.frombuffer(content, "<f4", offset=start)
-        if not np.isfinite(weights).all():
-            raise ModelError("the weights hold NaN or infinity")
-        return weights
+            tensors = dict(safetensors.deserialize(bytes(content)))
+        except safetensors.SafetensorError as error:
+            raise ModelError("the weights are not valid safetensors") from error
+        if tensors.keys() != {"weights"} or tensors["weights"]["dtype"] != "F32":
+            raise self._wrong_shape()
+        return self.checked(
+            np.frombuffer(tensors["weights"]["data"], "<f4").reshape(tensors["weights"]["shape"])
+        )
 
-    def _header(self) -> dict[str, object]:
-        return {"weights": {"dtype": "F32", "shape": [self.size], "data_offsets": [0, 4 * self.size]}}
+    def _wrong_shape(self) -> ModelError:
+        return ModelError(f"the weights do not have the network's shape: {self.size:,} 32-bit floats")
 
 
-def weights_limit(network: Network) -> int:
-    """The most bytes that a network's weights take as safetensors."""
-    return 4 * network.size + (1 << 16)
+@lru_cache(maxsize=8)
+def _safetensors_header(size: int) -> bytes:
+    """What the library writes before this many weights.
+
+    With it, weights pass through in a quarter of the time: the library itself copies them twice each way.
+    """
+    return safetensors.numpy.save({"weights": np.zeros(size, "<f4")})[: -4 * size]

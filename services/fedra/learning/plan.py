@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from fedra.data.labels import Classes
-from fedra.data.schema import SCHEMA_VERSION
+from fedra.data.schema import SCHEMA_VERSION, is_pe
 from fedra.errors import ModelError, explain
 from fedra.learning.encoders import Encoder, HashingEncoder, PeHeaderEncoder
 from fedra.learning.network import Network
@@ -40,6 +40,8 @@ class Training(BaseModel):
 
 
 class Plan(BaseModel):
+    """A model but for its weights: its fields, classes, encoder and network, and how it is trained."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     recipe: str
@@ -62,9 +64,9 @@ class Plan(BaseModel):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        if (self.network.inputs, self.network.outputs) != (self.encoder.width, len(self.classes.names)):
-            raise ValueError("the network does not fit the encoder and the classes")
         encoder = self.encoder
+        if (self.network.inputs, self.network.outputs) != (encoder.width, len(self.classes.names)):
+            raise ValueError("the network does not fit the encoder and the classes")
         if isinstance(encoder, HashingEncoder) and len(encoder.centre) not in (0, encoder.width):
             raise ValueError("the encoder's centre does not fit its width")
         if isinstance(encoder, PeHeaderEncoder):
@@ -76,6 +78,17 @@ class Plan(BaseModel):
         if self.training.method == "balanced" and self.head != "split":
             raise ValueError("balanced training needs the split head")
         return self
+
+    @property
+    def judges_files(self) -> bool:
+        """Whether a model of this plan takes PE files, and not only table rows."""
+        return is_pe(self.fields)
+
+    def with_epochs(self, epochs: int) -> Self:
+        return self.model_copy(update={"training": self.training.model_copy(update={"epochs": epochs})})
+
+    def with_hidden(self, hidden: tuple[int, ...]) -> Self:
+        return self.model_copy(update={"network": self.network.model_copy(update={"hidden": hidden})})
 
 
 @lru_cache(maxsize=2)

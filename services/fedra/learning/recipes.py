@@ -1,7 +1,6 @@
-"""Named ways to make a plan for given fields and classes."""
+"""From the operator's choices to a run's first model. A recipe is a named way to make its plan."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -9,17 +8,17 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from fedra.data.labels import Classes
 from fedra.data.samples import Samples
-from fedra.data.schema import PE_FIELDS
+from fedra.data.schema import PE_FIELDS, canonical_name, is_pe
 from fedra.errors import SettingsError, explain
 from fedra.learning.encoders import NumericEncoder, PeHeaderEncoder, ScalingEncoder
 from fedra.learning.model import Model, covered_kinds
 from fedra.learning.model_file import MAX_MODEL_BYTES
-from fedra.learning.network import Network, Vector, Width, weights_limit
+from fedra.learning.network import Network, Vector, Width
 from fedra.learning.plan import Plan, Training
 
 DEFAULT_ROUNDS = 15
 _MANY_FAMILIES = 24
-_NEWCOMER_HANDICAP = 3
+_NEW_FAMILY_PENALTY = 3
 
 DRA_FIELDS = (
     "NumberOfSections", "SizeOfCode", "SizeOfHeaders", "TotalDLLCalls", "Characteristics",
@@ -30,11 +29,59 @@ DRA_FIELDS = (
 """The paper names the first four. The recipe takes the first fifteen that the data has."""
 
 
+class RunSettings(BaseModel):
+    """The operator's choices for a run."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    rounds: int = Field(default=DEFAULT_ROUNDS, ge=1, le=1_000_000)
+    sites_per_round: int | None = Field(default=None, ge=1)
+    """By default every site trains in every round."""
+    quorum: int | None = Field(default=None, ge=1, le=100_000)
+    """The fewest answers with which a round ends. By default a majority, and at least two."""
+    deadline: float = Field(default=600, gt=0, le=7 * 86_400)
+    """Seconds for which a round that has its quorum waits for the others."""
+    seed: int = Field(default=0, ge=0, le=1 << 32)
+    recipe: str = "default"
+    epochs: int | None = Field(default=None, ge=0)
+    """Local epochs per round. By default the recipe's."""
+    hidden: tuple[Width, ...] | None = Field(default=None, min_length=2, max_length=16)
+    """The widths of the hidden layers. By default the recipe's."""
+    fields: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """By default those of the reference set."""
+    classes: Classes | None = None
+    """By default those of the reference set."""
+    start_from: int | None = Field(default=None, ge=1)
+    """The version of a released model to train further."""
+
+    @model_validator(mode="after")
+    def _choices_fit(self) -> Self:
+        if self.quorum and self.sites_per_round and self.quorum > self.sites_per_round:
+            raise ValueError("quorum cannot be above sites_per_round")
+        if self.start_from and (self.hidden or self.fields or self.recipe != "default"):
+            raise ValueError("a run with start_from keeps that model's recipe, fields and layers")
+        return self
+
+    def quorum_among(self, eligible: int) -> int:
+        """As the operator chose, or else a majority: silent attackers can neither stall it nor fill it."""
+        if self.quorum:
+            return self.quorum
+        most = self.sites_per_round or max(eligible, 2)
+        majority = min(eligible, most) // 2 + 1
+        return min(max(majority, 2), most)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise SettingsError(f"invalid run setting: {explain(error)}") from error
+
+
 def _default(fields: Sequence[str], classes: Classes, reference: Samples | None) -> Plan:
-    reference = reference and reference.select(fields)
-    is_pe = set(fields) <= set(PE_FIELDS)
+    for_files = is_pe(fields)
     encoder: PeHeaderEncoder | NumericEncoder
-    if is_pe:
+    if for_files:
         encoder = PeHeaderEncoder(fields=tuple(fields), buckets=512).centred_on(reference)
     else:
         encoder = NumericEncoder.fitted(len(fields), reference)
@@ -49,8 +96,8 @@ def _default(fields: Sequence[str], classes: Classes, reference: Samples | None)
         training=Training(method="balanced", learning_rate=0.4),
         false_alarms=0.005,
         # The clean software that a scanner meets is more varied than any that sites hold out.
-        lowest_threshold=0.562 if is_pe else 0.5,
-        naming_confidence=0.5 if is_pe else 0.3,
+        lowest_threshold=0.562 if for_files else 0.5,
+        naming_confidence=0.5 if for_files else 0.3,
         covered=covered_kinds(reference),
     )
 
@@ -59,7 +106,7 @@ def _dra(fields: Sequence[str], classes: Classes, reference: Samples | None) -> 
     if reference is None:
         raise SettingsError("recipe dra standardises its fields, and needs a reference set for that")
     chosen = [name for name in DRA_FIELDS if name in fields][:15]
-    if not chosen or not set(fields) <= set(PE_FIELDS):
+    if not chosen or not is_pe(fields):
         chosen = list(fields)
     return Plan(
         recipe="dra",
@@ -80,80 +127,46 @@ RECIPES: dict[str, Callable[[Sequence[str], Classes, Samples | None], Plan]] = {
 
 
 def make_plan(recipe: str, fields: Sequence[str], classes: Classes, reference: Samples | None) -> Plan:
-    """Any statistics that the recipe needs come from the reference set, never from a site."""
+    """A recipe's plan. Any statistics that it needs come from the reference set, never from a site."""
     if recipe not in RECIPES:
         raise SettingsError(f"there is no recipe {recipe!r}: choose from {', '.join(RECIPES)}")
+    if is_pe(fields):
+        fields = list(dict.fromkeys(map(canonical_name, fields)))
     if reference:
-        reference = replace(reference, labels=classes.spell(reference.labels))
+        reference = reference.select(fields).resolved(classes)
     return RECIPES[recipe](fields, classes, reference)
 
 
 def start_from(parent: Model, classes: Classes) -> tuple[Plan, Vector]:
     """A released model's plan and weights, with an output for each family that it did not have."""
-    before, classes = parent.plan.network, parent.plan.classes.extended(classes)
+    before = parent.plan.network
+    classes = parent.plan.classes.extended(classes)
     network = before.model_copy(update={"outputs": len(classes.names)})
     weights = np.zeros(network.size, dtype=np.float32)
     old, new = before.split(parent.weights), network.split(weights)
     # A new family starts well below the average one, so that verdicts stay until it is trained.
-    new[-2][...], new[-1][...] = old[-2][1:].mean(axis=0), old[-1][1:].mean() - _NEWCOMER_HANDICAP
+    new[-2][...] = old[-2][1:].mean(axis=0)
+    new[-1][...] = old[-1][1:].mean() - _NEW_FAMILY_PENALTY
     for source, tensor in zip(old, new, strict=True):
         tensor[: len(source)] = source
     return parent.plan.model_copy(update={"classes": classes, "network": network}), weights
 
 
-class RunSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    rounds: int = Field(default=DEFAULT_ROUNDS, ge=1, le=1_000_000)
-    sites_per_round: int | None = Field(default=None, ge=1)
-    """K. By default every site trains in every round."""
-    quorum: int | None = Field(default=None, ge=1, le=100_000)
-    """The fewest answers with which a round ends. By default a majority, and at least two."""
-    deadline: float = Field(default=600, gt=0, le=7 * 86_400)
-    """Seconds for which a round that has its quorum waits for the others."""
-    seed: int = Field(default=0, ge=0, le=1 << 32)
-    recipe: str = "default"
-    epochs: int | None = Field(default=None, ge=0)
-    """E. By default the recipe's."""
-    hidden: tuple[Width, ...] | None = Field(default=None, min_length=2, max_length=16)
-    """The widths of the hidden layers. By default the recipe's."""
-    fields: tuple[str, ...] | None = Field(default=None, min_length=1)
-    """By default those of the reference set."""
-    classes: Classes | None = None
-    """By default those of the reference set."""
-    start_from: int | None = Field(default=None, ge=1)
-    """The version of a released model to train further."""
-
-    @model_validator(mode="after")
-    def _choices_fit(self) -> Self:
-        if self.quorum and self.sites_per_round and self.quorum > self.sites_per_round:
-            raise ValueError("quorum cannot be above sites_per_round")
-        if self.start_from and (self.hidden or self.fields or self.recipe != "default"):
-            raise ValueError("a run with start_from keeps that model's recipe, fields and layers")
-        return self
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        try:
-            return cls.model_validate_json(text)
-        except ValidationError as error:
-            raise SettingsError(f"invalid run setting: {explain(error)}") from error
-
-
 def first_model(run: RunSettings, reference: Samples | None, parent: Model | None) -> Model:
+    """A run's plan, with the weights that the defence's warm-up starts from."""
     classes = run.classes or _known_classes(reference, parent)
     if parent:
         plan, weights = start_from(parent, classes)
     else:
         fields = run.fields or (reference.fields if reference else PE_FIELDS)
-        plan = make_plan(run.recipe, fields, classes, reference and reference.select(fields))
+        plan = make_plan(run.recipe, fields, classes, reference)
         if run.hidden:
-            plan = plan.model_copy(update={"network": plan.network.model_copy(update={"hidden": run.hidden})})
-        if weights_limit(plan.network) > MAX_MODEL_BYTES:
+            plan = plan.with_hidden(run.hidden)
+        if plan.network.max_bytes > MAX_MODEL_BYTES:
             raise SettingsError(f"the model would be larger than {MAX_MODEL_BYTES >> 20} MiB")
         weights = plan.network.initial(run.seed)
     if run.epochs is not None:
-        plan = plan.model_copy(update={"training": plan.training.model_copy(update={"epochs": run.epochs})})
+        plan = plan.with_epochs(run.epochs)
     return Model(plan, weights)
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.data.labels import BENIGN, UNKNOWN
+from fedra.data.labels import UNKNOWN
 from fedra.data.samples import Samples
 from fedra.errors import ModelError
 from fedra.learning.model import Model, probability
@@ -43,12 +43,14 @@ class Report:
     @classmethod
     def of(cls, model: Model, held_out: Samples) -> Self:
         predictions = model.predict(held_out.values)
-        bins, clean = np.digitize(predictions.margins, EDGES), held_out.labels == BENIGN
+        bins = np.digitize(predictions.margins, EDGES)
+        clean = held_out.benign
         unnamed = held_out.labels == UNKNOWN  # for these, any family is right
+        correct = np.where(unnamed, predictions.flagged, predictions.labels == held_out.labels)
         return cls(
             np.bincount(bins[clean], minlength=len(EDGES) + 1),
             np.bincount(bins[~clean], minlength=len(EDGES) + 1),
-            int(np.where(unnamed, predictions.flagged, predictions.labels == held_out.labels).sum()),
+            int(correct.sum()),
         )
 
 

@@ -1,4 +1,4 @@
-"""Training a network with torch."""
+"""Local training with torch: the rows that a round draws, the optimisers, and the loop."""
 
 import math
 from dataclasses import dataclass
@@ -23,37 +23,46 @@ from fedra.learning.reports import Report
 Targets = NDArray[np.int64]
 
 CLASS_BALANCE = 0.5
-"""A class is drawn in proportion to this power of its size, so rare families are seen more often."""
+"""Class-balanced sampling: a class is drawn in proportion to this power of its size."""
 LABEL_SMOOTHING = 0.02
-"""Nothing is taught as certain. That keeps margins on one scale, whatever the data."""
+"""Label smoothing. It keeps logits on one scale across data sets."""
 DROPOUT = 0.2
-"""The share of inputs that are hidden, in tables other than PE headers."""
+"""Input dropout: the share of inputs that are hidden, in tables other than PE headers."""
 DISGUISED = 0.25
-"""The share of ransomware that is shown with the marks of a DLL and with a checksum."""
+"""Augmentation: the share of ransomware that is shown with the marks of a DLL and with a checksum."""
 BACKGROUND = 0.04
-"""The share of made-up headers. They teach that what resembles nothing is not ransomware for that alone."""
+"""Outlier exposure: the share of rows that are random headers, labelled benign.
+
+Without them, software that resembles nothing in the data would be called ransomware.
+"""
 BACKGROUND_SCORE = 0.05
 STRAY_TOKENS = 0.06
 """The share of buckets set at random in a made-up header, so that a touched one proves nothing."""
 
+_BLOCK_ROWS = 4096
+_MOMENTUM = 0.8
+
 
 @dataclass(frozen=True, eq=False)
 class TrainingBatch:
+    """All rows that a site trains on in one round of the default recipe, encoded and augmented."""
+
     inputs: Inputs
     scores: Inputs
     """The probability of ransomware to be learnt for each row."""
     families: Inputs
     """The probability of each family to be learnt for each row. All are zero where there is none to learn."""
     priors: Inputs
-    """The logarithm of how often each family is drawn at this site."""
+    """The logarithm of how often each family is drawn at this site, for logit adjustment."""
 
     @classmethod
     def of(cls, plan: Plan, values: Values, targets: Targets, rows: int, random: np.random.Generator) -> Self:
         counts = np.bincount(targets + 1, minlength=len(plan.classes.names) + 1)  # unknown comes first
         distinct, places = np.unique(_draw(counts[targets + 1], rows, random), return_inverse=True)
-        inputs, drawn = plan.encoder.encode(values[distinct])[places], targets[distinct][places]
+        inputs = plan.encoder.encode(values[distinct])[places]
+        drawn = targets[distinct][places]
         ransomware = drawn != BENIGN_TARGET
-        lesson = cls(
+        batch = cls(
             inputs,
             np.where(ransomware, 1 - LABEL_SMOOTHING, LABEL_SMOOTHING).astype(np.float32),
             (drawn[:, None] == np.arange(1, len(plan.classes.names))).astype(np.float32),
@@ -61,22 +70,22 @@ class TrainingBatch:
         )
         if isinstance(plan.encoder, PeHeaderEncoder):
             centre = np.array(plan.encoder.centre or [0] * plan.encoder.width, dtype=np.float32)
-            lesson._disguise(ransomware, centre, random)
-            lesson._add_background(centre, random)
+            batch._disguise(ransomware, centre, random)
+            batch._add_background(centre, random)
         else:
-            lesson._drop_inputs(random)
-        return lesson
+            batch._drop_inputs(random)
+        return batch
 
     def _drop_inputs(self, random: np.random.Generator) -> None:
         kept = random.integers(256, size=self.inputs.shape, dtype=np.uint8) >= 256 * DROPOUT
         np.multiply(self.inputs, kept * np.float32(1 / (1 - DROPOUT)), out=self.inputs)
 
     def _disguise(self, ransomware: NDArray[np.bool_], centre: Inputs, random: np.random.Generator) -> None:
-        traits = self.inputs[:, -SPOOFABLE_FLAGS:]
-        cleared = (random.random((len(traits), 1)) < DISGUISED) | (
-            random.random(traits.shape) < DISGUISED / 2
-        )
-        np.copyto(traits, -centre[-SPOOFABLE_FLAGS:], where=cleared & ransomware[:, None])
+        flags = self.inputs[:, -SPOOFABLE_FLAGS:]
+        all_at_once = random.random((len(flags), 1)) < DISGUISED
+        one_by_one = random.random(flags.shape) < DISGUISED / 2
+        cleared = all_at_once | one_by_one
+        np.copyto(flags, -centre[-SPOOFABLE_FLAGS:], where=cleared & ransomware[:, None])
 
     def _add_background(self, centre: Inputs, random: np.random.Generator) -> None:
         """Replace some rows by ones whose inputs are drawn one by one, each as common as it is on average."""
@@ -95,15 +104,15 @@ def _draw(class_sizes: NDArray[np.int64], rows: int, random: np.random.Generator
     return random.permutation(np.searchsorted(bounds[:-1], places, side="right"))
 
 
-_BLOCK_ROWS = 4096
-_MOMENTUM = 0.8
-
 # The networks are small, so threads cost more than they gain; one thread also makes results repeatable.
 torch.set_num_threads(1)
 
 
 class Adam:
-    """Fused Adam on the given tensors. `torch.optim.Adam` would import the compiler: seconds and 75 MB."""
+    """Fused Adam on the given tensors.
+
+    Building any optimiser of `torch.optim` imports torch's compiler, which costs each process 2 s and 75 MB.
+    """
 
     def __init__(self, tensors: list[Tensor], learning_rate: float) -> None:
         self._tensors = [tensor.requires_grad_() for tensor in tensors]
@@ -123,7 +132,10 @@ class Adam:
 
 
 class _ClippedSgd:
-    """SGD on clipped gradients. Unlike Adam, it takes no large step for a token that one file alone has."""
+    """SGD with momentum and gradient norm clipping.
+
+    Unlike Adam, it takes no large step for a token that one file alone has.
+    """
 
     def __init__(self, tensors: list[Tensor], learning_rate: float) -> None:
         self._tensors = [tensor.requires_grad_() for tensor in tensors]
@@ -160,28 +172,32 @@ def train(plan: Plan, weights: Vector, values: Values, targets: Targets, seed: i
 
 
 def _plain(plan: Plan, tensors: list[Tensor], values: Values, targets: Targets, random: Generator) -> None:
-    optimiser, size = Adam(tensors, plan.training.learning_rate), plan.training.batch_size
+    """Adam over whole epochs, as in both papers."""
+    optimiser = Adam(tensors, plan.training.learning_rate)
+    size = plan.training.batch_size
+    block = size * math.ceil(_BLOCK_ROWS / size)
     for _ in range(plan.training.epochs):
-        order, block = random.permutation(len(targets)), size * math.ceil(_BLOCK_ROWS / size)
+        order = random.permutation(len(targets))
         for rows in np.split(order, range(block, len(order), block)):
-            inputs, labels = (
-                torch.from_numpy(plan.encoder.encode(values[rows])),
-                torch.from_numpy(targets[rows]),
-            )
+            inputs = torch.from_numpy(plan.encoder.encode(values[rows]))
+            labels = torch.from_numpy(targets[rows])
             for batch, wanted in zip(inputs.split(size), labels.split(size), strict=True):
                 optimiser.step(loss(plan, plan.network.forward(tensors, batch), wanted))
 
 
 def _balanced(plan: Plan, tensors: list[Tensor], values: Values, targets: Targets, random: Generator) -> None:
+    """Clipped SGD over one class-balanced draw."""
     steps, size = plan.training.schedule(len(targets))
-    lesson = TrainingBatch.of(plan, values, targets, steps * size, random)
-    optimiser, priors = _ClippedSgd(tensors, plan.training.learning_rate), torch.from_numpy(lesson.priors)
-    parts = (torch.from_numpy(part).split(size) for part in (lesson.inputs, lesson.scores, lesson.families))
+    batch = TrainingBatch.of(plan, values, targets, steps * size, random)
+    optimiser = _ClippedSgd(tensors, plan.training.learning_rate)
+    priors = torch.from_numpy(batch.priors)
+    parts = (torch.from_numpy(part).split(size) for part in (batch.inputs, batch.scores, batch.families))
     for inputs, scores, families in zip(*parts, strict=True):
         outputs = plan.network.forward(tensors, inputs)
         detection = functional.binary_cross_entropy_with_logits(outputs[:, 0], scores)
-        # The priors explain why a family is absent here, so the site need not unlearn what others taught.
-        optimiser.step(detection + functional.cross_entropy(outputs[:, 1:] + priors, families))
+        # Logit adjustment: a site need not unlearn the families that it lacks.
+        naming = functional.cross_entropy(outputs[:, 1:] + priors, families)
+        optimiser.step(detection + naming)
 
 
 def train_locally(assignment: Assignment, data: LocalData) -> Contribution:

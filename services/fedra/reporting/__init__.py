@@ -1,1 +1,1 @@
-"""One self-contained HTML page on a run or a simulation."""
+"""The results of a run or a simulation, and the HTML page on them."""

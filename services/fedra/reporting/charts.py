@@ -10,6 +10,8 @@ LEFT, RIGHT, TOP, BOTTOM = 56, WIDTH - 14, 10, HEIGHT - 38
 
 @dataclass(frozen=True)
 class Point:
+    """One point of a line, with the note that it shows."""
+
     x: float
     y: float
     note: str
@@ -18,7 +20,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Chart:
-    """In the picture's coordinates."""
+    """Lines and ticks, in the picture's coordinates."""
 
     lines: dict[str, list[Point]]
     x_ticks: dict[str, float]

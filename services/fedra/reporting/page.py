@@ -1,4 +1,4 @@
-"""The page itself. It has no script and loads nothing, so it can be mailed and opened anywhere."""
+"""The report: one HTML page. It has no script and loads nothing, so it can be mailed and opened anywhere."""
 
 import math
 import re
@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedra.data.labels import SYNTHETIC_PREFIX
+from fedra.learning.metrics import Confusion
+from fedra.learning.rounds import RoundRecord, Verdict
 from fedra.reporting import charts
 from fedra.reporting.charts import Chart, Point, percent_ticks, plot
-from fedra.reporting.results import Confusion, Results, Round, Verdict
+from fedra.reporting.results import Results, natural_order, site_histories
 from fedra.text import printable
 
 MAX_COLUMNS = 50
@@ -21,6 +23,19 @@ MAX_CLASSES = 70
 _CURVES = {"Accuracy": "accuracy", "RDR": "rdr", "BDR": "bdr"}
 _MAX_POINTS = 200
 _MOST_NINES = 6
+
+_SETTINGS = (
+    "state",
+    "sites",
+    "rounds",
+    "quorum",
+    "recipe",
+    "partition",
+    "defense",
+    "attack",
+    "seed",
+    "model",
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +49,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class SiteRow:
+    """One site's row in the table of verdicts."""
+
     site: str
     cells: list[Cell]
     sent: int
@@ -44,19 +61,22 @@ class SiteRow:
 
 @dataclass(frozen=True)
 class Matrix:
+    """The part of a confusion matrix that is shown."""
+
     columns: list[str]
     rows: dict[str, list[int]]
     left_out: int
 
 
-def quality(history: Sequence[Round]) -> Chart | None:
+def quality(history: Sequence[RoundRecord]) -> Chart | None:
     """A round's figures are those of the model before it, so they stand at the round before."""
-    shown = history[::-1][:: math.ceil(len(history) / _MAX_POINTS) or 1][::-1]
+    step = math.ceil(len(history) / _MAX_POINTS) or 1
+    shown = history[::-step][::-1]  # counted from the end, so that the last round is among them
     lines = {
         name: [
             Point(one.round - 1, rate, f"{name} after {one.round - 1} rounds: {rate:.1%}")
             for one in shown
-            if (rate := getattr(one.figures, key)) is not None
+            if (rate := one.figures.get(key)) is not None
         ]
         for name, key in _CURVES.items()
     }
@@ -64,12 +84,12 @@ def quality(history: Sequence[Round]) -> Chart | None:
     return plot(lines, percent_ticks(min(rates))) if rates else None
 
 
-def spans(history: Sequence[Round]) -> list[Sequence[Round]]:
+def spans(history: Sequence[RoundRecord]) -> list[Sequence[RoundRecord]]:
     size = math.ceil(len(history) / MAX_COLUMNS) or 1
     return [history[start : start + size] for start in range(0, len(history), size)]
 
 
-def similarity(history: Sequence[Round]) -> Chart | None:
+def similarity(history: Sequence[RoundRecord]) -> Chart | None:
     """Each site's CKA in the last round of each span. The axis counts nines, since scores crowd below 1."""
     lines = defaultdict(list)
     for one in (span[-1] for span in spans(history)):
@@ -84,27 +104,18 @@ def similarity(history: Sequence[Round]) -> Chart | None:
     low = math.floor(min(heights))
     nines_shown = range(low, max(math.ceil(max(heights)), low + 1) + 1)
     return plot(
-        {site: lines[site] for site in sorted(lines, key=_natural)},
+        {site: lines[site] for site in sorted(lines, key=natural_order)},
         {f"{1 - 10**-nines:.{nines}f}": nines for nines in nines_shown},
     )
 
 
-def site_rows(history: Sequence[Round]) -> list[SiteRow]:
-    verdicts: defaultdict[str, dict[int, Verdict]] = defaultdict(dict)
-    for one in history:
-        for verdict in one.verdicts:
-            verdicts[verdict.site][one.round] = verdict
+def site_rows(history: Sequence[RoundRecord]) -> list[SiteRow]:
     columns = [[one.round for one in span] for span in spans(history)]
-    return [
-        SiteRow(
-            site,
-            [_cell(site, rounds, verdicts[site]) for rounds in columns],
-            len(verdicts[site]),
-            sum(not verdict.accepted for verdict in verdicts[site].values()),
-            _reasons(verdicts[site]),
-        )
-        for site in sorted(verdicts, key=_natural)
-    ]
+    rows = []
+    for one in site_histories(history):
+        cells = [_cell(one.site, rounds, one.verdicts) for rounds in columns]
+        rows.append(SiteRow(one.site, cells, len(one.verdicts), len(one.rejected), _reasons(one.verdicts)))
+    return rows
 
 
 def matrix(confusion: Confusion) -> Matrix:
@@ -119,7 +130,8 @@ def matrix(confusion: Confusion) -> Matrix:
 
 def _cell(site: str, rounds: list[int], verdicts: dict[int, Verdict]) -> Cell:
     heading = f"{site}, {_rounds(rounds)}"
-    if not (given := [verdicts[number] for number in rounds if number in verdicts]):
+    given = [verdicts[number] for number in rounds if number in verdicts]
+    if not given:
         return Cell("absent", f"{heading}: no update")
     rejected = [verdict for verdict in given if not verdict.accepted]
     telling = (rejected or [verdict for verdict in given if verdict.reasons] or given)[-1]
@@ -127,7 +139,8 @@ def _cell(site: str, rounds: list[int], verdicts: dict[int, Verdict]) -> Cell:
         state = "rejected" if len(rejected) == len(given) else "mixed"
         outcome = "rejected" if len(given) == 1 else f"{len(rejected)} of {len(given)} rejected"
     else:
-        state, outcome = "limited" if telling.reasons else "accepted", f"weight {telling.weight:.2f}"
+        state = "limited" if telling.reasons else "accepted"
+        outcome = f"weight {telling.weight:.2f}"
     scores = ", ".join(f"{name} {score:.4g}" for name, score in telling.scores.items())
     return Cell(state, "\n".join(filter(None, [f"{heading}: {outcome}", *telling.reasons, scores])))
 
@@ -151,25 +164,6 @@ def _rounds(numbers: list[int]) -> str:
     return f"round{'s' if len(present) > 1 else ''} {listed}"
 
 
-def _natural(name: str) -> str:
-    """Puts site-2 before site-10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
-
-
-_SETTINGS = (
-    "state",
-    "sites",
-    "rounds",
-    "quorum",
-    "recipe",
-    "partition",
-    "defense",
-    "attack",
-    "seed",
-    "model",
-)
-
-
 def render(results: Results) -> str:
     environment = Environment(
         loader=PackageLoader("fedra.reporting", "templates"),
@@ -180,14 +174,14 @@ def render(results: Results) -> str:
     )
     environment.filters["percent"] = lambda rate: "\u2013" if rate is None else f"{rate:.1%}"
     environment.filters["plain"] = lambda text: "\n".join(map(printable, str(text).split("\n")))
-    labels = results.confusion.labels if results.confusion else []
+    labels = results.confusion.labels if results.confusion else ()
     return environment.get_template("report.html").render(
         results=results,
         settings={name: results.settings[name] for name in _SETTINGS if name in results.settings},
         synthetic=results.synthetic or any(label.startswith(SYNTHETIC_PREFIX) for label in labels),
         attackers=set(results.attackers or ()),
         quality=quality(results.history),
-        likeness=similarity(results.history),
+        similarity=similarity(results.history),
         spans=spans(results.history),
         sites=site_rows(results.history),
         matrix=results.confusion and matrix(results.confusion),

@@ -1,1 +1,1 @@
-"""What the services share: servers, channels, settings, logs and metrics."""
+"""gRPC over mutual TLS: the transport, and one client for each service."""

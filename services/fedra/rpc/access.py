@@ -1,4 +1,4 @@
-"""Which roles may make each call. A call that is not listed is refused to everyone."""
+"""Who may make which call, and how often. One interceptor holds every call to it."""
 
 import logging
 import threading
@@ -40,6 +40,17 @@ ALLOWED: dict[str, frozenset[Role]] = {
     "/grpc.health.v1.Health/Check": _MEMBERS,
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": _MEMBERS,
 }
+"""The roles that may make each call. A call that is not listed is refused to everyone."""
+
+log = logging.getLogger(__name__)
+
+_STATUSES = {
+    TrustError: grpc.StatusCode.PERMISSION_DENIED,
+    LimitError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    UnavailableError: grpc.StatusCode.UNAVAILABLE,
+    StoreError: grpc.StatusCode.UNAVAILABLE,
+    FedraError: grpc.StatusCode.INVALID_ARGUMENT,
+}
 
 
 @dataclass
@@ -50,7 +61,7 @@ class _Account:
 
 
 class Throttle:
-    """A token bucket that holds one second's calls, and a cap on the calls in progress."""
+    """Rate limits for each caller: a token bucket that holds one second's calls, and a cap on open calls."""
 
     def __init__(self, calls_per_second: float, open_calls: int) -> None:
         self._rate, self._open_calls = calls_per_second, open_calls
@@ -77,19 +88,10 @@ class Throttle:
                 account.open_calls -= 1
 
 
-log = logging.getLogger(__name__)
-
-_STATUSES = {
-    TrustError: grpc.StatusCode.PERMISSION_DENIED,
-    LimitError: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    UnavailableError: grpc.StatusCode.UNAVAILABLE,
-    StoreError: grpc.StatusCode.UNAVAILABLE,
-    FedraError: grpc.StatusCode.INVALID_ARGUMENT,
-}
-
-
 @dataclass(frozen=True)
 class Caller:
+    """The other end of a call."""
+
     identity: Identity
     certificate: x509.Certificate
 
@@ -106,11 +108,14 @@ def _caller(pem: bytes) -> Caller:
 
 
 class AuthInterceptor(grpc.ServerInterceptor):
+    """Authorises, limits and measures every call, and turns its errors into statuses."""
+
     def __init__(
-        self, check_standing: Callable[[Identity], None], throttle: Throttle, registry: CollectorRegistry
+        self, check_not_revoked: Callable[[Identity], None], throttle: Throttle, registry: CollectorRegistry
     ) -> None:
-        """`check_standing` raises for a revoked caller."""
-        self._check_standing, self._throttle = check_standing, throttle
+        """`check_not_revoked` raises for a revoked caller."""
+        self._check_not_revoked = check_not_revoked
+        self._throttle = throttle
         self._calls = Counter("fedra_rpc_calls", "Calls served.", ["method", "code"], registry=registry)
         self._seconds = Histogram("fedra_rpc_duration_seconds", "Call time.", ["method"], registry=registry)
 
@@ -144,20 +149,22 @@ class AuthInterceptor(grpc.ServerInterceptor):
         return grpc.stream_unary_rpc_method_handler(answer, *codecs)
 
     def _authorise(self, method: str, context: grpc.ServicerContext) -> Identity:
-        """Check the caller's expiry, role and standing: TLS looks only once, when a connection opens."""
+        """Check the caller's expiry, role and revocation: TLS looks only once, when a connection opens."""
         caller = caller_of(context)
         if caller.certificate.not_valid_after_utc < datetime.now(UTC):
             raise TrustError(f"the certificate of {caller.identity} has expired")
         if caller.identity.role not in ALLOWED.get(method, ()):
             raise TrustError(f"the role {caller.identity.role} may not call {method}")
-        self._check_standing(caller.identity)
+        self._check_not_revoked(caller.identity)
         return caller.identity
 
     def _rechecked(
         self, messages: Iterator[Any], method: str, context: grpc.ServicerContext
     ) -> Iterator[Any]:
         """A stream that ends as soon as its caller is revoked."""
-        return (message for message in messages if self._authorise(method, context))
+        for message in messages:
+            self._authorise(method, context)
+            yield message
 
     @contextmanager
     def _guarded(self, method: str, context: grpc.ServicerContext) -> Iterator[None]:

@@ -3,7 +3,8 @@
 import hashlib
 import io
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, Protocol, TypeVar
+from functools import partial
+from typing import Any, BinaryIO, Generic, Protocol, TypeVar
 
 from fedra.errors import LimitError, RefusedError
 from fedra.v1.common_pb2 import Chunk
@@ -34,9 +35,27 @@ class Blob:
             yield {"data": self.content[start : start + CHUNK_BYTES]}
 
 
-def stream(message: Callable[..., Message], blobs: Iterable[bytes | Blob], **head: Any) -> Iterator[Message]:
+class FileBlob:
+    """A file's content, which is sent without being held in memory."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def chunks(self) -> Iterator[dict[str, Any]]:
+        sha256 = hashlib.file_digest(self._file, "sha256").digest()  # type: ignore[call-overload]
+        size = self._file.tell()
+        self._file.seek(0)
+        yield {"data": self._file.read(CHUNK_BYTES), "size": size, "sha256": sha256}
+        for data in iter(partial(self._file.read, CHUNK_BYTES), b""):
+            yield {"data": data}
+
+
+def stream(
+    message: Callable[..., Message], blobs: Iterable[bytes | Blob | FileBlob], **head: Any
+) -> Iterator[Message]:
     """The messages of a call. The first has the fields of `head`."""
-    chunks = (chunk for blob in blobs for chunk in (blob if isinstance(blob, Blob) else Blob(blob)).chunks())
+    wrapped = (Blob(blob) if isinstance(blob, bytes) else blob for blob in blobs)
+    chunks = (chunk for blob in wrapped for chunk in blob.chunks())
     yield message(chunk=next(chunks, None), **head)
     for chunk in chunks:
         yield message(chunk=chunk)
@@ -50,17 +69,28 @@ class Reader(Generic[Message]):
         self.head = self._next()
         self._pending: Message | None = self.head
 
+    def pieces(self, limit: int) -> Iterator[bytes]:
+        """The next blob, a chunk at a time. One that is too large is refused before it is received."""
+        return self._pieces(self._start(limit))
+
     def blob(self, limit: int) -> bytes:
-        """The next blob. One that is too large is refused before it is received."""
+        """The next blob, whole."""
         content = io.BytesIO()
-        content.writelines(self._pieces(self._start(limit)))
+        content.writelines(self.pieces(limit))
         return content.getvalue()
 
+    def last_blob(self, limit: int) -> bytes:
+        """The next blob, with which the stream must end."""
+        content = self.blob(limit)
+        self.finish()
+        return content
+
     def buffer(self, limit: int) -> memoryview:
-        """The same in NumPy's memory, which for large weights is several times quicker to come by."""
+        """The next blob in NumPy's memory, which for large weights is several times quicker to come by."""
         import numpy as np  # the extractor takes only files, and does without it
 
-        first, filled = self._start(limit), 0
+        first = self._start(limit)
+        filled = 0
         content = np.empty(first.size, np.uint8).data
         for piece in self._pieces(first):
             content[filled : filled + len(piece)] = piece
@@ -73,13 +103,16 @@ class Reader(Generic[Message]):
             raise RefusedError("the stream has more than it announced")
 
     def _start(self, limit: int) -> Chunk:
-        first, self._pending = (self._pending or self._next()).chunk, None
+        first = (self._pending or self._next()).chunk
+        self._pending = None
         if first.size > limit:
             raise LimitError(f"{first.size:,} bytes are over the limit of {limit:,}")
         return first
 
     def _pieces(self, first: Chunk) -> Iterator[bytes]:
-        digest, piece, missing = hashlib.sha256(), first.data, first.size
+        digest = hashlib.sha256()
+        piece = first.data
+        missing = first.size
         while len(piece) <= missing:
             digest.update(piece)
             yield piece

@@ -1,14 +1,14 @@
-"""gRPC's options, in one place because those of clients and servers must fit each other."""
+"""A client's connection to one service, and gRPC's options: those of clients and servers must fit."""
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import grpc
 
-from fedra.errors import LimitError, RefusedError, TrustError, UnavailableError
+from fedra.errors import FedraError, InternalError, LimitError, RefusedError, TrustError, UnavailableError
 from fedra.trust.credentials import Credentials
 from fedra.trust.keys import KeyPair, chain_pem, key_pem
 from fedra.v1.certificate_pb2 import RenewRequest
@@ -63,7 +63,7 @@ CALL_SECONDS = 60
 TRANSFER_SECONDS = 1800
 """The deadline of calls that may carry large blobs. Keepalive finds a dead peer much sooner."""
 
-_ERRORS = {
+_ERRORS: dict[grpc.StatusCode, type[FedraError]] = {
     grpc.StatusCode.PERMISSION_DENIED: TrustError,
     grpc.StatusCode.RESOURCE_EXHAUSTED: LimitError,
     grpc.StatusCode.INVALID_ARGUMENT: RefusedError,
@@ -98,16 +98,22 @@ class Channel:
         except grpc.RpcError as error:
             if kind := _ERRORS.get(error.code()):
                 raise kind(error.details()) from error
-            raise UnavailableError(f"{self.address} is unavailable: {error.details()}") from error
+            kind = InternalError if error.code() == grpc.StatusCode.INTERNAL else UnavailableError
+            raise kind(f"{self.address} is unavailable: {error.details()}") from error
 
     def renew_if_due(self) -> None:
-        """Renew this link's own certificate, if the other end is its issuer."""
+        """Renew this channel's own certificate, if the other end is its issuer."""
 
         def certify(request: bytes) -> bytes:
             with self.calling(CertificateServiceStub) as issuer:
                 return issuer.Renew(RenewRequest(signing_request=request), timeout=CALL_SECONDS).chain
 
         self.credentials.renew_if_due(certify)
+
+    def try_renewal(self) -> None:
+        """As `renew_if_due`, but a failure can wait. Read-only keys are renewed by their provider."""
+        with suppress(OSError, UnavailableError):
+            self.renew_if_due()
 
     def close(self) -> None:
         """Cancel the calls in progress."""
@@ -119,7 +125,8 @@ class Channel:
     def _stub(self, service: Callable[[grpc.Channel], Stub]) -> Stub:
         with self._lock:
             pair = self.credentials.pair()
-            if (expiry := pair.certificate.not_valid_after_utc) < datetime.now(UTC):
+            expiry = pair.certificate.not_valid_after_utc
+            if expiry < datetime.now(UTC):
                 raise TrustError(f"the certificate of {self.credentials.identity} expired at {expiry}")
             if pair is not self._pair or not self._channel:
                 # Calls in progress keep the old channel alive until they end.

@@ -1,12 +1,40 @@
 """Between the learning code's types and their forms on the wire."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Self
 
 import numpy as np
 
+from fedra.learning.network import Network
 from fedra.learning.reports import Report
-from fedra.learning.rounds import Verdict
+from fedra.learning.rounds import Checkpoint, Verdict, dump_state, load_state
+from fedra.rpc.blobs import Blob
 from fedra.v1 import common_pb2, federation_pb2
+
+
+class RunState(StrEnum):
+    """Where a run stands."""
+
+    RUNNING = "running"
+    FINISHED = "finished"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class SavedCheckpoint:
+    """A checkpoint as safetensors, the form in which it rests and travels."""
+
+    weights: Blob
+    defense: bytes
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, network: Network) -> Self:
+        return cls(Blob(network.dump(checkpoint.weights)), dump_state(checkpoint.defense))
+
+    def load(self, network: Network) -> Checkpoint:
+        return Checkpoint(network.load(self.weights.content), load_state(self.defense))
 
 
 def reads_weights(defense: str) -> bool:

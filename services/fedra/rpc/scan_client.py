@@ -6,10 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from fedra.errors import LimitError, SettingsError, UnavailableError
+from fedra.errors import LimitError, SettingsError
 from fedra.rpc.channel import CALL_SECONDS, TRANSFER_SECONDS, Channel
 from fedra.rpc.extractor_client import MAX_FILE_BYTES
-from fedra.rpc.heap import keep_buffers
 from fedra.runtime.settings import split_address
 from fedra.trust.credentials import Credentials
 from fedra.trust.identity import Role, server_name
@@ -26,7 +25,10 @@ _RENEWAL_SECONDS = 60
 
 
 class ScanClient:
-    """Threads may share one. `UnavailableError` means "try again", and no other error or finding does."""
+    """A connection to a site's scan service. Threads may share one.
+
+    `UnavailableError` means "try again", and no other error or finding does.
+    """
 
     def __init__(self, address: str, keys: Path) -> None:
         """`keys` is the folder that `fedra identity issue` wrote. Its certificate is renewed there."""
@@ -34,19 +36,18 @@ class ScanClient:
             split_address(address)
         except ValueError as error:
             raise SettingsError(f"the site's address {error}, such as 127.0.0.1:7003") from error
-        self._link = Channel(address, Credentials(keys), server_name(Role.SCANNER))
+        self._channel = Channel(address, Credentials(keys), server_name(Role.SCANNER))
         self._next_renewal = 0.0
-        keep_buffers()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._link.close()
+        self._channel.close()
 
     def model(self) -> pb.GetModelResponse:
         self._renew()
-        with self._link.calling(ScanServiceStub) as site:
+        with self._channel.calling(ScanServiceStub) as site:
             return site.GetModel(pb.GetModelRequest(), timeout=CALL_SECONDS)
 
     def scan(self, name: str, content: bytes, explain: bool = False) -> list[pb.Finding]:
@@ -60,20 +61,24 @@ class ScanClient:
             if len(content) > MAX_FILE_BYTES:
                 raise LimitError(f"{name} is {TOO_LARGE}")
         self._renew()
-        if len(files) == 1 and len(files[0][1]) <= _MESSAGE_BYTES:  # a stream costs a thread at each end
-            with suppress(LimitError), self._link.calling(ScanServiceStub) as site:  # too many findings
-                request = pb.ScanBatchRequest(explain=explain)
-                request.uploads.add(name=_sendable(files[0][0]), content=files[0][1])
-                return list(site.ScanBatch(request, timeout=TRANSFER_SECONDS).findings)
-        with self._link.calling(ScanServiceStub) as site:
+        if len(files) == 1 and len(files[0][1]) <= _MESSAGE_BYTES:
+            with suppress(LimitError):  # its findings do not fit in one message
+                return self._scan_in_one_message(*files[0], explain)
+        with self._channel.calling(ScanServiceStub) as site:
             responses = site.Scan(_requests(files, explain), timeout=TRANSFER_SECONDS)
             return [finding for response in responses for finding in response.findings]
+
+    def _scan_in_one_message(self, name: str, content: bytes, explain: bool) -> list[pb.Finding]:
+        """Quicker than a stream, which costs a thread at each end."""
+        request = pb.ScanBatchRequest(explain=explain)
+        request.uploads.add(name=_sendable(name), content=content)
+        with self._channel.calling(ScanServiceStub) as site:
+            return list(site.ScanBatch(request, timeout=TRANSFER_SECONDS).findings)
 
     def _renew(self) -> None:
         if time.monotonic() >= self._next_renewal:
             self._next_renewal = time.monotonic() + _RENEWAL_SECONDS
-            with suppress(OSError, UnavailableError):  # read-only keys are renewed by whoever put them there
-                self._link.renew_if_due()
+            self._channel.try_renewal()
 
 
 def _sendable(name: str) -> str:

@@ -1,6 +1,5 @@
 """Settings from a home folder's fedra.toml and from the environment, which wins."""
 
-import json
 import os
 import re
 import tomllib
@@ -18,12 +17,15 @@ from fedra.files import write_atomically
 
 SETTINGS_FILE = "fedra.toml"
 
+_MISNAMED = (SETTINGS_FILE, "fedra.toml.txt", "fedra.toml.toml", "fedra.tml")
+"""What editors and slips make of the name. Passing over such a file would switch its settings off."""
+
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not (
-        re.fullmatch(r"[\w.-]+|\[[\w:.%]+\]", host, re.ASCII) and port.isdecimal() and int(port) < 1 << 16
-    ):
+    is_host = re.fullmatch(r"[\w.-]+|\[[\w:.%]+\]", host, re.ASCII)
+    is_port = port.isdecimal() and int(port) < 1 << 16
+    if not (is_host and is_port):
         raise ValueError("must be HOST:PORT")
     return host, int(port)
 
@@ -37,6 +39,8 @@ Address = Annotated[str, AfterValidator(_checked)]
 
 
 class Settings(BaseSettings):
+    """What every party's settings have."""
+
     model_config = SettingsConfigDict(
         env_prefix="FEDRA_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
     )
@@ -49,7 +53,7 @@ class Settings(BaseSettings):
     def load(cls, home: Path, **chosen: Any) -> Self:
         """`chosen` takes the place of what the file says."""
         cls._refuse_misspelt_variables()
-        path = home / SETTINGS_FILE
+        path = settings_file(home)
         values: dict[str, Any] = _read(path) | chosen | {"home": home}
         try:
             return cls(**values)
@@ -68,7 +72,9 @@ class Settings(BaseSettings):
             known |= {f"{name}__{inner}" for inner in getattr(field.annotation, "model_fields", ())}
         for variable in os.environ:
             prefix, _, name = variable.lower().partition("_")
-            if prefix == "fedra" and name not in known and (meant := get_close_matches(name, known, 1, 0.88)):
+            if prefix != "fedra" or name in known:
+                continue
+            if meant := get_close_matches(name, known, 1, 0.88):
                 raise SettingsError(f"{variable} is no setting: did you mean FEDRA_{meant[0].upper()}?")
 
     @classmethod
@@ -101,6 +107,8 @@ class AnySettings(Settings):
 
 
 class ServiceSettings(Settings):
+    """What every service's settings have."""
+
     listen: Address
     http: Address
     """For /metrics, /healthz and /readyz."""
@@ -110,15 +118,36 @@ class ServiceSettings(Settings):
     open_calls: int = Field(default=32, ge=1)
 
 
+def settings_file(home: Path) -> Path:
+    """A home's fedra.toml, in whatever letter case it was saved. It need not exist."""
+    names = sorted(path.name for path in home.iterdir()) if home.is_dir() else []
+    found = [name for name in names if name.lower() == SETTINGS_FILE]
+    if len(found) > 1:
+        raise SettingsError(f"{home} has both {' and '.join(found)}: keep one")
+    if found:
+        return home / found[0]
+    for name in names:
+        if name.lower().strip() in _MISNAMED:
+            raise SettingsError(f"{home / name!s} would not be read: name it {SETTINGS_FILE}")
+    return home / SETTINGS_FILE
+
+
 def write_settings(home: Path, values: Mapping[str, Any]) -> None:
-    """Write fedra.toml. It is owner-only, since a proxy's URL may hold a password."""
-    write_atomically(home / SETTINGS_FILE, "".join(_lines(values)).encode(), secret=True)
+    """Set these values in fedra.toml. Its other settings, its comments and its layout stay.
 
+    It is owner-only, since a proxy's URL may hold a password. It is written only if something changes.
+    """
+    import tomlkit  # slow to load, and only set-up writes
 
-def amend_settings(home: Path, values: Mapping[str, Any]) -> None:
-    """Set some values in fedra.toml. The file is rewritten only if they are not there yet."""
-    if (written := _read(home / SETTINGS_FILE)) != (amended := written | dict(values)):
-        write_settings(home, amended)
+    path = settings_file(home)
+    written = _read(path)
+    document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else "")
+    spellings = {key.lower(): key for key in document}
+    changes = {name: value for name, value in values.items() if written.get(name) != value}
+    for name, value in changes.items():
+        document[spellings.get(name, name)] = value
+    if changes:
+        write_atomically(path, tomlkit.dumps(document).encode(), secret=True)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -126,7 +155,8 @@ def _read(path: Path) -> dict[str, Any]:
         written = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise SettingsError(f"{path} is not TOML in UTF-8: {error}") from error
-    if private := [name for name in written if name.startswith("_")]:  # these would steer the reader itself
+    private = [name for name in written if name.startswith("_")]
+    if private:  # these would steer the reader itself
         raise SettingsError(f"invalid setting in {path}: {private[0]}")
     return _lowered(written)
 
@@ -135,16 +165,3 @@ def _lowered(table: dict[str, Any]) -> dict[str, Any]:
     return {
         name.lower(): _lowered(value) if isinstance(value, dict) else value for name, value in table.items()
     }
-
-
-def _lines(values: Mapping[str, Any], prefix: str = "") -> list[str]:
-    lines = []
-    for name, value in values.items():
-        key = prefix + (
-            name if name.isascii() and name.isidentifier() else json.dumps(name, ensure_ascii=False)
-        )
-        if isinstance(value, Mapping):
-            lines += _lines(value, f"{key}.")
-        elif value is not None:
-            lines.append(f"{key} = {json.dumps(value, ensure_ascii=False)}\n")
-    return lines

@@ -1,55 +1,52 @@
-"""`fedra scan --site`: the files are found here, and judged by a running site."""
+"""Scanning through a site: the files are found here, and judged there."""
 
 import io
-import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import groupby, islice
-from pathlib import Path
-from typing import Any, TypeVar
+from functools import partial
+from itertools import groupby
+from typing import Any
 
-from fedra.data.extraction import PE_MAGIC, Place, Unanalysed
-from fedra.errors import UnavailableError
-from fedra.extractor.containers import NEITHER, unreadable
-from fedra.extractor.files import list_files
-from fedra.extractor.formats import HEAD_BYTES, container_format
+from fedra.batching import batches, map_in_order
+from fedra.data.extraction import Failure, Place, Unanalysed
+from fedra.extractor.containers import NOT_A_PROGRAM, open_content
+from fedra.extractor.files import NamedFile, list_files
+from fedra.extractor.formats import may_hold_program
 from fedra.rpc.extractor_client import MAX_FILE_BYTES
 from fedra.rpc.scan_client import TOO_LARGE, ScanClient
-from fedra.runtime.retry import backoff
+from fedra.runtime.retry import retry
 from fedra.scanning.verdicts import Influence, ScanVerdict
 from fedra.v1 import scan_pb2 as pb
 
 Item = tuple[str, bytes] | Unanalysed
-Result = TypeVar("Result")
+"""A name with the content to send, or something that is not sent."""
 
 _BATCH_ITEMS = 64
 _BATCH_BYTES = 8 << 20
 _CALLS_AT_ONCE = 3
-_RETRIES = 8
+_ATTEMPTS = 9
+_OPTIONAL = ("container", "reason", "sha256", "score", "family", "confidence")
 
 
 class RemoteScanner:
+    """Sends files to a site in batches, a few calls at a time, and tries again while it is busy."""
+
     def __init__(self, client: ScanClient, explains: bool) -> None:
-        self._client, self._explains = client, explains
-        self.model = _retrying(client.model)
+        self._client = client
+        self._explains = explains
+        self.model = retry(client.model, attempts=_ATTEMPTS)
 
     def files(self, paths: Iterable[str]) -> Iterator[ScanVerdict]:
-        """In order. What is neither a PE file nor a container is not sent."""
-        pending: deque[Future[list[ScanVerdict]]] = deque()
+        """The verdicts in order. What is neither a PE file nor a container is not sent."""
+        work = batches(map(_loaded, list_files(paths)), _BATCH_ITEMS, size=_size, max_bytes=_BATCH_BYTES)
         with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
-            for batch in _batches(map(_loaded, list_files(paths))):
-                pending.append(threads.submit(self._judge, batch))
-                while pending and (pending[0].done() or len(pending) == _CALLS_AT_ONCE):
-                    yield from pending.popleft().result()
-            for future in pending:
-                yield from future.result()
+            yield from map_in_order(self._judge, work, threads, _CALLS_AT_ONCE)
 
     def _judge(self, batch: list[Item]) -> list[ScanVerdict]:
         uploads = [("", item[1]) for item in batch if isinstance(item, tuple)]  # the site needs no names
-        findings = _retrying(lambda: self._client.scan_many(uploads, self._explains)) if uploads else []
+        scan = partial(self._client.scan_many, uploads, self._explains)
+        findings = retry(scan, attempts=_ATTEMPTS) if uploads else []
         by_file = groupby(findings, key=lambda finding: finding.file)
         verdicts = []
         for item in batch:
@@ -57,11 +54,11 @@ class RemoteScanner:
                 verdicts.append(self._local(item))
                 continue
             name = str(Place(item[0]))
-            for finding in next(by_file)[1]:
+            _, own_findings = next(by_file)
+            for finding in own_findings:
                 verdict = verdict_of(finding, self._explains)
-                verdicts.append(
-                    replace(verdict, path=name + verdict.path, container=name if verdict.path else None)
-                )
+                container = name if verdict.path else None
+                verdicts.append(replace(verdict, path=name + verdict.path, container=container))
         return verdicts
 
     def _local(self, item: Unanalysed) -> ScanVerdict:
@@ -75,40 +72,25 @@ class RemoteScanner:
         )
 
 
-def _retrying(call: Callable[[], Result]) -> Result:
-    for pause in islice(backoff(), _RETRIES):
-        with suppress(UnavailableError):
-            return call()
-        time.sleep(pause)
-    return call()
-
-
-def _loaded(found: tuple[str, Path | bytes] | Unanalysed) -> Item:
+def _loaded(found: NamedFile | Unanalysed) -> Item:
     if isinstance(found, Unanalysed):
         return found
     name, source = found
     try:
-        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
-            head = file.read(HEAD_BYTES)
-            if not head.startswith(PE_MAGIC) and container_format(file, head) is None:
-                return Unanalysed(Place(name), "skipped", NEITHER)
-            if (size := file.seek(0, io.SEEK_END)) > MAX_FILE_BYTES:
-                return Unanalysed(Place(name), "error", f"{TOO_LARGE}: scan it with --model")
+        with open_content(source) as file:
+            if not may_hold_program(file):
+                return Unanalysed(Place(name), NOT_A_PROGRAM)
+            size = file.seek(0, io.SEEK_END)
+            if size > MAX_FILE_BYTES:
+                return Unanalysed(Place(name), Failure.permanent(f"{TOO_LARGE}: scan it with --model"))
             file.seek(0)
             return name, file.read(size)
     except OSError as error:
-        return unreadable(Place(name), error)
+        return Unanalysed(Place(name), Failure.unreadable(error))
 
 
-def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    batch, size = list[Item](), 0
-    for item in items:
-        batch.append(item)
-        size += len(item[1]) if isinstance(item, tuple) else 0
-        if len(batch) == _BATCH_ITEMS or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch
+def _size(item: Item) -> int:
+    return len(item[1]) if isinstance(item, tuple) else 0
 
 
 def verdict_of(finding: pb.Finding, explained: bool) -> ScanVerdict:
@@ -127,6 +109,3 @@ def verdict_of(finding: pb.Finding, explained: bool) -> ScanVerdict:
         flags=tuple(finding.flags),
         **values,
     )
-
-
-_OPTIONAL = ("container", "reason", "sha256", "score", "family", "confidence")

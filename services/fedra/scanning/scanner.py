@@ -1,7 +1,6 @@
 """Judging parsed files and table rows with a model."""
 
 import math
-import time
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -9,19 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from fedra.batching import batches
 from fedra.data.extraction import Parsed, Place, Unanalysed
 from fedra.data.samples import Values, matrix
-from fedra.data.schema import PE_FIELDS
+from fedra.data.schema import is_pe
 from fedra.errors import DataError, ModelError
 from fedra.learning.model import Model
 from fedra.scanning.verdicts import Influence, ScanVerdict
 from fedra.text import printable
 
 _BATCH_ITEMS = 256
+_FIELDS_NAMED = 5
 _BATCH_SECONDS = 0.1
 
 
 class Scanner:
+    """Gives verdicts with one model."""
+
     def __init__(self, model: Model, explains: bool = False) -> None:
         self._model = model
         self._explains = explains
@@ -33,11 +36,13 @@ class Scanner:
         )
 
     def files(self, items: Iterable[Parsed | Unanalysed]) -> Iterator[ScanVerdict]:
-        """One verdict per result of `parsing.parse`, in order."""
+        """One verdict per result of `parse_files`, in order."""
         fields = self._model.plan.fields
-        if foreign := [name for name in fields if name not in PE_FIELDS]:
-            raise ModelError(f"the model needs fields that no PE file has, such as {foreign[0]}: use --table")
-        for batch in _batches(items):
+        if not self._model.plan.judges_files:
+            foreign = next(name for name in fields if not is_pe([name]))
+            raise ModelError(f"the model needs fields that no PE file has, such as {foreign}: use --table")
+        # A batch is cut short where files are slow, so that output flows.
+        for batch in batches(items, _BATCH_ITEMS, max_seconds=_BATCH_SECONDS):
             records = [item.extraction.fields for item in batch if isinstance(item, Parsed)]
             findings = self._findings(matrix(records, fields))
             for item in batch:
@@ -91,20 +96,6 @@ class Scanner:
                     if self._explains
                     else None,
                 }
-
-
-def _batches(items: Iterable[Parsed | Unanalysed]) -> Iterator[list[Parsed | Unanalysed]]:
-    """Large enough for the model to be quick, and cut short where files are slow, so that output flows."""
-    batch, due = [], time.monotonic() + _BATCH_SECONDS
-    for item in items:
-        batch.append(item)
-        if len(batch) == _BATCH_ITEMS or time.monotonic() > due:
-            yield batch
-            batch, due = [], time.monotonic() + _BATCH_SECONDS
-    yield batch
-
-
-_FIELDS_NAMED = 5
 
 
 def explain_verdict(model: Model, row: Values, flagged: bool) -> tuple[Influence, ...]:

@@ -1,4 +1,4 @@
-"""What a scan says about one item, and about all of them."""
+"""What a scan says about one item and about all of them, and how that is printed."""
 
 import json
 from collections import Counter
@@ -12,6 +12,8 @@ Outcome = Literal["ransomware", "benign", "skipped", "error"]
 
 @dataclass(frozen=True)
 class Influence:
+    """A field that weighed on a score."""
+
     field: str
     value: float
     weight: float
@@ -20,6 +22,8 @@ class Influence:
 
 @dataclass(frozen=True, kw_only=True)
 class ScanVerdict:
+    """The verdict on one file, member or table row."""
+
     path: str
     """A member of a container is `file!member`."""
     container: str | None = None
@@ -52,7 +56,7 @@ def as_json(verdict: ScanVerdict, signer_verified: bool) -> str:
 
 def as_text(verdict: ScanVerdict) -> str:
     name = verdict.path if verdict.row is None else f"{verdict.path} row {verdict.row}"
-    if verdict.score is None:
+    if verdict.reason:
         return printable(f"{name}: {verdict.verdict} ({verdict.reason})")
     details = [f"score {verdict.score:.3f}"]
     if verdict.family is not None:

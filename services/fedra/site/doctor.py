@@ -1,28 +1,29 @@
 """Finding what is wrong with a site's set-up. A check returns what it saw, or raises what is wrong."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from fedra.data.labels import UNMAPPED_TARGET
 from fedra.data.schema import SCHEMA_VERSION
-from fedra.errors import DataError, FedraError, TrustError
+from fedra.errors import DataError, FedraError, StoreError, TrustError
 from fedra.learning.plan import parse_plan
+from fedra.rpc.aggregator_client import AggregatorClient
 from fedra.rpc.channel import Channel
 from fedra.rpc.extractor_client import ExtractorClient
-from fedra.rpc.server import self_issued
-from fedra.site.membership import aggregator_channel, check_tls, connect
+from fedra.site import connectivity, membership
+from fedra.site.releases import declined_release
 from fedra.site.settings import SiteSettings
-from fedra.site.store.encrypted import EncryptedStore, record_egress
+from fedra.site.store.opening import open_store
 from fedra.site.store.samples import SampleStore
-from fedra.site.training import TaskLimits
+from fedra.site.training import TaskLimits, held_back, local_data
 from fedra.trust.authority import Authority, lifetime
 from fedra.trust.credentials import IDENTITY_FILE
 from fedra.trust.identity import Role, server_name
-from fedra.v1.federation_pb2 import DescribeRequest, DescribeResponse
-from fedra.v1.federation_pb2_grpc import FederationServiceStub
+from fedra.trust.issuing import self_issued
+from fedra.v1.federation_pb2 import DescribeResponse
 
 _SECONDS = 10
 _CLOCK_TOLERANCE = timedelta(minutes=1)
@@ -30,15 +31,17 @@ _CLOCK_TOLERANCE = timedelta(minutes=1)
 
 @dataclass(frozen=True)
 class CheckResult:
+    """What one check saw, or what it found wrong."""
+
     check: str
     ok: bool
     detail: str
 
 
 def examine(settings: SiteSettings) -> Iterator[CheckResult]:
-    """Each chain of checks stops at its first failure, since the rest would only repeat it."""
-    with closing(EncryptedStore(settings.home, settings.store_key_path)) as vault:
-        doctor = _Doctor(settings, SampleStore(vault))
+    """Run all checks. Each chain stops at its first failure, since the rest would only repeat it."""
+    with open_store(settings) as store:
+        doctor = _Doctor(settings, store)
         outbound = (
             doctor.certificate,
             doctor.reachability,
@@ -47,38 +50,41 @@ def examine(settings: SiteSettings) -> Iterator[CheckResult]:
             doctor.clock,
             doctor.run,
         )
-        chains: list[tuple[Callable[[], str], ...]] = [
-            outbound,
-            (doctor.extractor,),
-            (doctor.data, doctor.release),
-        ]
-        for chain in chains:
-            for check in chain:
-                try:
-                    yield CheckResult(check.__name__, True, check())
-                except (FedraError, OSError) as error:
-                    yield CheckResult(check.__name__, False, str(error))
-                    break
+        yield from _run_chain(*outbound)
+        yield from _run_chain(doctor.extractor)
+        yield from _run_chain(doctor.store)
+        yield from _run_chain(doctor.data, doctor.release)
+
+
+def _run_chain(*checks: Callable[[], str]) -> Iterator[CheckResult]:
+    for check in checks:
+        try:
+            yield CheckResult(check.__name__, True, check())
+        except (FedraError, OSError) as error:
+            yield CheckResult(check.__name__, False, str(error))
+            return
 
 
 class _Doctor:
+    """The checks. Each is a method under the name that users see."""
+
     def __init__(self, settings: SiteSettings, store: SampleStore) -> None:
         self._settings, self._store = settings, store
 
     @cached_property
-    def _link(self) -> Channel:
-        return aggregator_channel(self._settings)
+    def _aggregator(self) -> AggregatorClient:
+        return membership.connect(self._settings, self._store)
 
     @cached_property
     def _description(self) -> DescribeResponse:
-        record_egress(self._store.vault, "Describe")
-        with closing(self._link), self._link.calling(FederationServiceStub) as aggregator:
-            return aggregator.Describe(DescribeRequest(), timeout=_SECONDS)
+        with closing(self._aggregator):
+            return self._aggregator.describe(_SECONDS)
 
     def certificate(self) -> str:
         if not (self._settings.membership / IDENTITY_FILE).exists():
             raise TrustError("the site has not joined: run `fedra join`")
-        certificate, now = self._link.credentials.pair().certificate, datetime.now(UTC)
+        certificate = self._aggregator.channel.credentials.pair().certificate
+        now = datetime.now(UTC)
         expiry = certificate.not_valid_after_utc
         if now < certificate.not_valid_before_utc:
             raise TrustError(f"the certificate is not valid yet: this machine's clock, {now}, is behind")
@@ -91,17 +97,20 @@ class _Doctor:
         return f"valid until {expiry}"
 
     def reachability(self) -> str:
-        connect(self._link.address, self._settings.proxy).close()
-        return f"{self._link.address} answers{' through the proxy' if self._settings.proxy else ''}"
+        connectivity.connect(self._aggregator.channel.address, self._settings.proxy).close()
+        route = " through the proxy" if self._settings.proxy else ""
+        return f"{self._aggregator.channel.address} answers{route}"
 
     def tls(self) -> str:
-        check_tls(self._link.address, self._settings.proxy, self._settings.membership)
+        connectivity.check_tls(
+            self._aggregator.channel.address, self._settings.proxy, self._settings.membership
+        )
         return "the aggregator's certificate is from the pinned authority"
 
     def membership(self) -> str:
         if self._description.suspended:
             raise TrustError("the operator has suspended the site: it gets releases, but does not train")
-        return f"{self._link.credentials.identity} is active"
+        return f"{self._aggregator.channel.credentials.identity} is active"
 
     def clock(self) -> str:
         offset = datetime.now(UTC) - datetime.fromtimestamp(self._description.unix_time, UTC)
@@ -111,28 +120,40 @@ class _Doctor:
         return remark
 
     def run(self) -> str:
-        if (theirs := self._description.schema_version) != SCHEMA_VERSION:
+        theirs = self._description.schema_version
+        if theirs != SCHEMA_VERSION:
             raise DataError(
                 f"the aggregator has field schema {theirs} and the site {SCHEMA_VERSION}: upgrade"
             )
         if self._settings.scan_only or not self._description.plan_json:
             return "there is no run for the site to train in"
-        plan, consent = parse_plan(self._description.plan_json), TaskLimits(self._settings.limits)
-        consent.check_plan(plan)
-        labels = self._store.samples(plan.fields).labels
-        unmapped = plan.classes.targets(labels) == UNMAPPED_TARGET
-        consent.check_work(plan, int((~unmapped).sum()))
-        if unmapped.any():
-            raise DataError(f"the latest run has no class for: {', '.join(sorted(set(labels[unmapped])))}")
-        return f"{len(labels)} samples fit the latest run's fields and classes"
+        plan = parse_plan(self._description.plan_json)
+        limits = TaskLimits(self._settings.limits)
+        limits.check_plan(plan)
+        data = local_data(self._settings, self._store, plan)
+        limits.check_work(plan, len(data.training))
+        if reasons := held_back(data):
+            raise DataError(f"the site holds back {'; '.join(reasons)}")
+        return f"{len(data.training) + len(data.held_out)} samples fit the latest run's fields and classes"
 
     def extractor(self) -> str:
         settings = self._settings
         credentials = self_issued(Authority.read(settings.keys), Role.SCANNER, settings.home / "doctor")
         name = server_name(Role.EXTRACTOR, settings.extractor_name)
-        with closing(Channel(settings.extractor, credentials, name)) as link:
-            list(ExtractorClient(link).extract([b""]))
+        with closing(Channel(settings.extractor, credentials, name)) as channel:
+            list(ExtractorClient(channel).extract([b""]))
         return f"{settings.extractor} answers"
+
+    def store(self) -> str:
+        self._store.records.verify()
+        kinds = Counter(kind for kind, _ in self._store.records.damaged())
+        if kinds:
+            counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
+            raise StoreError(
+                f"records are damaged, and left out ({counts}): import the samples again, "
+                "then drop the rest with `fedra samples forget --damaged`"
+            )
+        return "every record is intact"
 
     def data(self) -> str:
         if self._settings.scan_only:
@@ -143,6 +164,6 @@ class _Doctor:
         return "the store opens and has samples"
 
     def release(self) -> str:
-        if declined := self._store.vault.get("state", "declined"):
-            raise DataError(declined.decode())
+        if declined := declined_release(self._store):
+            raise DataError(declined)
         return "the site has declined no current release"

@@ -1,20 +1,25 @@
-"""A site's verdicts: its installed release, at its own threshold, under its own labels."""
+"""The scan service, for the site's analysts and gateways: its calls, and the verdicts behind them."""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
 import grpc
 from prometheus_client import CollectorRegistry, Counter
 
-from fedra.data.extraction import Candidate, Extract, Extraction, Place, Unanalysed
+from fedra.batching import batches
+from fedra.data.extraction import Candidate, Extract, Extraction, Failure, Place, Unanalysed
 from fedra.data.labels import BENIGN, UNKNOWN
-from fedra.data.schema import PE_FIELDS
-from fedra.errors import FedraError, LimitError, ModelError, RefusedError, UnavailableError
+from fedra.errors import (
+    DamagedRecordError,
+    FedraError,
+    LimitError,
+    RefusedError,
+    UnavailableError,
+)
 from fedra.extractor.containers import unpack
 from fedra.extractor.files import parse_candidates
 from fedra.learning.model import Model
@@ -31,31 +36,46 @@ from fedra.v1.scan_pb2_grpc import ScanServiceServicer
 
 CORRECTED = "corrected"
 
-File = tuple[str, bytes | str]
+MAX_HELD_BYTES = 1 << 30
+"""Of all uploads that are being received or judged."""
+MAX_TEXT = 4096
+"""Characters of a name or a reason. A zip's member may have a name of 64 KiB."""
+_FINDINGS_PER_MESSAGE = 64
+_DAMAGED_LABEL = "the site's record of this file is damaged: import or label it again"
+
+File = tuple[str, bytes | Failure]
 """A name with the content, or with the reason why it was turned away."""
 
 
 class SiteScanner:
-    def __init__(self, shelf: ReleaseInstaller, store: SampleStore, extract: Extract) -> None:
-        self._shelf, self._store, self._extract = shelf, store, extract
+    """A site's verdicts: its installed release, at its own threshold, under its own labels."""
+
+    def __init__(self, installer: ReleaseInstaller, store: SampleStore, extract: Extract) -> None:
+        self._installer = installer
+        self._store = store
+        self._extract = extract
         self._lock = threading.Lock()
-        self._calibrated: tuple[Model, bytes | None, Model] | None = None
+        self._model: Model | None = None
+        self._made_from: tuple[Model, bytes | None] | None = None
 
     def model(self) -> Model:
-        if (release := self._shelf.model) is None:
+        """The installed release, with the site's own threshold if it has one."""
+        release = self._installer.model
+        if release is None:
             raise UnavailableError("the site has no model yet: try again once one is released")
         with self._lock:
-            key = release, threshold.revision(self._store.vault)
-            if self._calibrated is None or self._calibrated[:2] != key:
-                if not set(release.plan.fields) <= set(PE_FIELDS):
-                    raise ModelError("the site's model judges table rows, not files")
-                calibration = threshold.load(self._store.vault)
-                self._calibrated = *key, calibration.applied(release) if calibration else release
-            return self._calibrated[2]
+            current = release, threshold.revision(self._store.records)
+            if self._model is None or self._made_from != current:
+                threshold.require_file_model(release)
+                calibration = threshold.load(self._store.records)
+                self._model = calibration.applied(release) if calibration else release
+                self._made_from = current
+            return self._model
 
     def verdicts(self, files: Sequence[File], explain: bool) -> Iterator[tuple[int, ScanVerdict]]:
         """Each verdict with the position of its file. One model judges them all."""
-        model, positions = self.model(), list[int]()
+        model = self.model()
+        positions: list[int] = []
 
         def items() -> Iterator[Candidate | Unanalysed]:
             for position, (name, content) in enumerate(files):
@@ -63,9 +83,8 @@ class SiteScanner:
                     positions.append(position)
                     yield item
 
-        for number, verdict in enumerate(
-            Scanner(model, explain).files(parse_candidates(items(), self._extracted))
-        ):
+        parsed = parse_candidates(items(), self._extracted)
+        for number, verdict in enumerate(Scanner(model, explain).files(parsed)):
             yield positions[number], self._corrected(verdict, model)
 
     def _extracted(self, contents: Iterable[Path | bytes]) -> Iterator[Extraction]:
@@ -79,8 +98,14 @@ class SiteScanner:
         """The site's label for this very file goes before the model's opinion. The score stays."""
         if not verdict.sha256 or verdict.score is None:
             return verdict
-        entry, classes = self._store.entry(verdict.sha256), model.plan.classes
-        label = entry.label and classes.aliases.get(entry.label, entry.label)
+        try:
+            entry = self._store.entry(verdict.sha256)
+        except DamagedRecordError:
+            entry = self._store.intact_entry(verdict.sha256)
+            if not entry.correction and verdict.verdict == "benign":  # its label may have said ransomware
+                return replace(verdict, verdict="error", reason=_DAMAGED_LABEL)
+        classes = model.plan.classes
+        label = entry.label and classes.resolve(entry.label)
         if not entry.correction and label not in (*classes.names, UNKNOWN):  # a folder's name makes no family
             return verdict
         said = BENIGN if verdict.verdict == "benign" else verdict.family
@@ -95,49 +120,48 @@ class SiteScanner:
         )
 
 
-def _opened(name: str, content: bytes | str) -> Iterable[Candidate | Unanalysed]:
-    return [Unanalysed(Place(name), "error", content)] if isinstance(content, str) else unpack(name, content)
-
-
-MAX_HELD_BYTES = 1 << 30
-"""Of all uploads that are being received or judged."""
-_FINDINGS_PER_MESSAGE = 64
+def _opened(name: str, content: bytes | Failure) -> Iterable[Candidate | Unanalysed]:
+    return [Unanalysed(Place(name), content)] if isinstance(content, Failure) else unpack(name, content)
 
 
 class ScanCalls(ScanServiceServicer):
-    def __init__(self, judge: SiteScanner, registry: CollectorRegistry) -> None:
-        self._judge, self._room = judge, MemoryBudget()
+    """The calls that analysts and gateways make."""
+
+    def __init__(self, scanner: SiteScanner, registry: CollectorRegistry) -> None:
+        self._scanner = scanner
+        self._budget = MemoryBudget()
         scans = Counter("fedra_scans", "Verdicts given.", ["verdict"], registry=registry)
         self._scans = {outcome: scans.labels(outcome) for outcome in get_args(Outcome)}
 
     def Scan(
         self, request_iterator: Iterator[pb.ScanRequest], context: grpc.ServicerContext
     ) -> Iterator[pb.ScanResponse]:
-        self._judge.model()  # without one, the caller need not upload
-        with closing(UploadAssembler(self._room)) as assembly:
+        self._scanner.model()  # without one, the caller need not upload
+        with closing(UploadAssembler(self._budget)) as assembler:
             judged = 0
             for request in request_iterator:
-                files = assembly.add(request.uploads)
+                files = assembler.add(request.uploads)
                 findings = self._findings(files, request.explain, judged)
-                while some := list(islice(findings, _FINDINGS_PER_MESSAGE)):
+                for some in batches(findings, _FINDINGS_PER_MESSAGE):
                     yield pb.ScanResponse(findings=some)
                 judged += len(files)
-                assembly.release(files)
-            assembly.finish()
+                assembler.release(files)
+            assembler.finish()
 
     def ScanBatch(self, request: pb.ScanBatchRequest, context: grpc.ServicerContext) -> pb.ScanBatchResponse:
-        with closing(UploadAssembler(self._room)) as assembly:
-            files = assembly.add(request.uploads)
-            assembly.finish()
+        with closing(UploadAssembler(self._budget)) as assembler:
+            files = assembler.add(request.uploads)
+            assembler.finish()
             response, size = pb.ScanBatchResponse(), 0
             for finding in self._findings(files, request.explain, 0):
-                if (size := size + finding.ByteSize() + 4) > MAX_MESSAGE_BYTES:
+                size += finding.ByteSize() + 4
+                if size > MAX_MESSAGE_BYTES:
                     raise LimitError("the findings do not fit in one message: call Scan")
                 response.findings.append(finding)
             return response
 
     def GetModel(self, request: pb.GetModelRequest, context: grpc.ServicerContext) -> pb.GetModelResponse:
-        model = self._judge.model()
+        model = self._scanner.model()
         return pb.GetModelResponse(
             version=model.version, threshold=model.threshold, synthetic=model.plan.classes.synthetic
         )
@@ -145,7 +169,7 @@ class ScanCalls(ScanServiceServicer):
     def _findings(self, files: list[File], explain: bool, first: int) -> Iterator[pb.Finding]:
         """Each is held back until the next shows whether it was its file's last."""
         held = None
-        for position, verdict in self._judge.verdicts(files, explain) if files else ():
+        for position, verdict in self._scanner.verdicts(files, explain) if files else ():
             self._scans[verdict.verdict].inc()
             if held is not None:
                 held.last = held.file != first + position
@@ -160,7 +184,8 @@ class MemoryBudget:
     """The memory that all calls share."""
 
     def __init__(self) -> None:
-        self._held, self._lock = 0, threading.Lock()
+        self._held = 0
+        self._lock = threading.Lock()
 
     def take(self, size: int) -> None:
         """A negative size gives room back."""
@@ -173,10 +198,12 @@ class MemoryBudget:
 class UploadAssembler:
     """Joins one call's uploads into files."""
 
-    def __init__(self, room: MemoryBudget) -> None:
-        self._room, self._held = room, 0
+    def __init__(self, budget: MemoryBudget) -> None:
+        self._budget = budget
+        self._held = 0
         self._name: str | None = None
-        self._content, self._size = bytearray(), 0
+        self._content = bytearray()
+        self._size = 0
 
     def add(self, uploads: Iterable[pb.Upload]) -> list[File]:
         """The files that these uploads complete."""
@@ -195,7 +222,8 @@ class UploadAssembler:
                 if upload.more or self._content:
                     self._content += piece
             if not upload.more:
-                files.append((self._name, TOO_LARGE if self._size > MAX_FILE_BYTES else self._whole(piece)))
+                content = Failure.permanent(TOO_LARGE) if self._size > MAX_FILE_BYTES else self._whole(piece)
+                files.append((self._name, content))
                 self._name, self._size = None, 0
         return files
 
@@ -216,7 +244,7 @@ class UploadAssembler:
         return content
 
     def _take(self, size: int) -> None:
-        self._room.take(size)
+        self._budget.take(size)
         self._held += size
 
 
@@ -230,7 +258,3 @@ def finding_of(verdict: ScanVerdict, file: int) -> pb.Finding:
     values["explanation"] = [vars(influence) for influence in verdict.explanation or ()]
     values["reason"] = verdict.reason and values["reason"].encode(errors="backslashreplace").decode()
     return pb.Finding(file=file, **values)
-
-
-MAX_TEXT = 4096
-"""Characters of a name or a reason. A zip's member may have a name of 64 KiB."""

@@ -1,12 +1,16 @@
-"""A site's settings."""
+"""A site's settings, and the names of the files in its home."""
 
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedra.data.reader import DEFAULT_PASSWORDS, ReadOptions
 from fedra.runtime.settings import Address, ServiceSettings
 
+STORE_FILE = "site.db"
 STORE_KEY_FILE = "store.key"
+MODEL_FILE = "model.fedra"
+MEMBERSHIP_FOLDER = "federation"
 INVITATION_FILE = "invitation.txt"
 
 
@@ -27,6 +31,8 @@ class TrainingLimits(BaseModel):
 
 
 class SiteSettings(ServiceSettings):
+    """A site's settings."""
+
     listen: Address = "127.0.0.1:7003"
     """For the site's own analysts, gateways and extractor. The aggregator never calls in."""
     http: Address = "127.0.0.1:9403"
@@ -46,7 +52,7 @@ class SiteSettings(ServiceSettings):
     """Tables, folders with one subfolder per label, or LABEL=PATH."""
     label_column: str | None = None
     ignore_columns: list[str] = Field(default=[])
-    zip_passwords: list[str] = Field(default=["infected"], repr=False)
+    zip_passwords: list[str] = Field(default=list(DEFAULT_PASSWORDS), repr=False)
     """Tried on encrypted zips among the samples. The default is the one that malware collections use."""
     watch_seconds: float = Field(default=5, gt=0)
 
@@ -62,6 +68,10 @@ class SiteSettings(ServiceSettings):
         return self.store_key or self.keys / STORE_KEY_FILE
 
     @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(self.label_column, self.ignore_columns, self.zip_passwords, by_hash=True)
+
+    @property
     def membership(self) -> Path:
         """The folder with the site's identity in the federation, and what it pinned when it joined."""
-        return self.home / "federation"
+        return self.home / MEMBERSHIP_FOLDER

@@ -3,20 +3,21 @@
 import json
 import math
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
 from fedra.data.labels import BENIGN
-from fedra.data.records import Record
+from fedra.data.records import Record, as_samples, unpack_values
 from fedra.data.samples import Samples, Values, row_hashes
-from fedra.data.schema import PE_FIELDS
-from fedra.errors import DataError
-from fedra.learning.local import HELD_OUT_ONE_IN
+from fedra.errors import DataError, ModelError
 from fedra.learning.model import Model
+from fedra.site.releases import installed_release
+from fedra.site.settings import SiteSettings
 from fedra.site.store.encrypted import EncryptedStore
-from fedra.site.store.samples import SampleStore, unpacked
+from fedra.site.store.samples import SampleStore
+from fedra.site.training import local_data
 
 MAX_FILES = 10_000
 """Each new release scores them all before its first verdict."""
@@ -26,31 +27,13 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """It keeps the files' fields and not a score, since scores mean something else under the next model."""
+    """A rate, and the clean files that it is kept on. Their scores would mean nothing to the next model."""
 
     false_alarms: float
-    values: Values
-
-    @classmethod
-    def of(cls, false_alarms: float, records: list[Record], store: SampleStore) -> Self:
-        """Leave out repeats, and files that the site trains on or does not hold to be clean."""
-        values = unpacked(b"".join(record.values for record in records), PE_FIELDS)
-        held_out = _clean(values).groups() % HELD_OUT_ONE_IN == 0
-        labels = (store.entry(record.sha256).labels for record in records)
-        fair = [
-            not known or (known == [BENIGN] and held) for known, held in zip(labels, held_out, strict=True)
-        ]
-        values = values[np.array(fair, dtype=bool)]
-        values = values[np.unique(row_hashes(values), return_index=True)[1][:MAX_FILES]]
-        if len(values) < (needed := math.ceil(1 / false_alarms)):
-            raise DataError(
-                f"a rate of {false_alarms:g} needs {needed:,} distinct clean files that the site does not "
-                f"train on, and there are {len(values):,}: give more files or a higher --false-alarms"
-            )
-        return cls(false_alarms, values)
+    clean: Samples
 
     def scores(self, model: Model) -> Values:
-        return model.predict(_clean(self.values).select(model.plan.fields).values).scores
+        return model.predict(self.clean.padded(model.plan.fields).values).scores
 
     def applied(self, model: Model) -> Model:
         """The model with the lowest threshold that keeps the rate, and no lower than its recipe allows."""
@@ -60,24 +43,127 @@ class Calibration:
         return replace(model, threshold=max(needed, model.plan.lowest_threshold))
 
 
-def save(vault: EncryptedStore, calibration: Calibration | None) -> None:
-    with vault.transaction():
+@dataclass(frozen=True)
+class Effect:
+    """What one threshold does. A rate is None if no sample stands behind it."""
+
+    threshold: float
+    false_alarms: float | None
+    rdr: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The release's threshold beside the site's, on the clean files and on the held-out ransomware."""
+
+    model_version: int
+    clean_files: int
+    ransomware: int
+    release: Effect
+    site: Effect | None
+
+
+def file_model(settings: SiteSettings) -> Model:
+    """The installed release, which must be one for files."""
+    release = installed_release(settings)
+    if release is None:
+        raise ModelError("the site has no model yet: wait for the first release")
+    return require_file_model(release.model)
+
+
+def require_file_model(model: Model) -> Model:
+    if not model.plan.judges_files:
+        raise ModelError("the site's model judges table rows, not files")
+    return model
+
+
+def fit(
+    settings: SiteSettings, store: SampleStore, model: Model, records: Sequence[Record], false_alarms: float
+) -> None:
+    """Keep a calibration. It leaves out repeats, and files that train or are not labelled as clean."""
+    blocks = list(
+        as_samples([record._replace(label=BENIGN) for record in _fair(settings, store, model, records)])
+    )
+    count = 0
+    if blocks:
+        clean = Samples.join(blocks)
+        _, distinct = np.unique(row_hashes(clean.values), return_index=True)
+        clean = clean.take(distinct[:MAX_FILES])
+        count = len(clean)
+    needed = math.ceil(1 / false_alarms)
+    if count < needed:
+        raise DataError(
+            f"a rate of {false_alarms:g} needs {needed:,} distinct clean files that the site does not "
+            f"train on, and there are {count:,}: give more files or a higher --false-alarms"
+        )
+    save(store.records, Calibration(false_alarms, clean))
+
+
+def _fair(
+    settings: SiteSettings, store: SampleStore, model: Model, records: Sequence[Record]
+) -> list[Record]:
+    """The files that the site does not know, or knows as benign and holds out."""
+    plan = model.plan
+    held_out = _held_out(settings, store, model)
+    held_out_hashes = set(row_hashes(held_out.values[held_out.benign]).tolist())
+
+    def is_fair(record: Record) -> bool:
+        labels = {plan.classes.resolve(label) for label in store.intact_entry(record.sha256).labels}
+        if labels != {BENIGN}:
+            return not labels
+        row = next(as_samples([record])).padded(plan.fields)
+        return row_hashes(row.values).item() in held_out_hashes
+
+    return list(filter(is_fair, records))
+
+
+def compare(settings: SiteSettings, store: SampleStore, model: Model) -> Comparison:
+    calibration = load(store.records)
+    held_out = _held_out(settings, store, model)
+    ransomware = model.predict(held_out.values[~held_out.benign]).scores
+    clean = calibration.scores(model) if calibration else np.empty(0)
+
+    def effect(threshold: float) -> Effect:
+        return Effect(threshold, _share_flagged(clean, threshold), _share_flagged(ransomware, threshold))
+
+    site = effect(calibration.applied(model).threshold) if calibration else None
+    return Comparison(model.version, len(clean), len(ransomware), effect(model.threshold), site)
+
+
+def _held_out(settings: SiteSettings, store: SampleStore, model: Model) -> Samples:
+    fields = model.plan.fields
+    try:
+        return local_data(settings, store, model.plan).held_out
+    except DataError:
+        return Samples(fields, np.empty((0, len(fields))), np.empty(0, str))
+
+
+def _share_flagged(scores: Values, threshold: float) -> float | None:
+    return float((scores >= threshold).mean()) if len(scores) else None
+
+
+def save(records: EncryptedStore, calibration: Calibration | None) -> None:
+    with records.transaction():
         if calibration is None:
-            vault.delete("state", "calibration")
+            records.delete("state", "calibration")
         else:
-            rate = json.dumps(calibration.false_alarms).encode()
-            vault.put("state", "calibration", rate + b"\0" + calibration.values.tobytes())
-        vault.put("state", "calibration revision", secrets.token_bytes(16))
+            head = json.dumps({"false_alarms": calibration.false_alarms, "fields": calibration.clean.fields})
+            records.put("state", "calibration", head.encode() + b"\0" + calibration.clean.values.tobytes())
+        records.put("state", "calibration revision", secrets.token_bytes(16))
 
 
-def load(vault: EncryptedStore) -> Calibration | None:
-    rate, _, values = (vault.get("state", "calibration") or b"").partition(b"\0")
-    return Calibration(json.loads(rate), unpacked(values, PE_FIELDS)) if rate else None
+def load(records: EncryptedStore) -> Calibration | None:
+    content = records.get_intact("state", "calibration")
+    if content is None:
+        return None
+    head, _, packed = content.partition(b"\0")
+    about = json.loads(head)
+    values = unpack_values(packed, about["fields"])
+    return Calibration(
+        about["false_alarms"], Samples(tuple(about["fields"]), values, np.full(len(values), BENIGN))
+    )
 
 
-def revision(vault: EncryptedStore) -> bytes | None:
-    return vault.get("state", "calibration revision")
-
-
-def _clean(values: Values) -> Samples:
-    return Samples(PE_FIELDS, values, np.full(len(values), BENIGN))
+def revision(records: EncryptedStore) -> bytes | None:
+    """Changes whenever the calibration does."""
+    return records.get_intact("state", "calibration revision")

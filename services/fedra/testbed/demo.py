@@ -1,4 +1,4 @@
-"""The demo: a testbed run to its end as local processes, or resumed."""
+"""The demo: a trial as local processes on loopback, run to its end or resumed."""
 
 import hashlib
 import os
@@ -16,15 +16,25 @@ from pathlib import Path
 from typing import Self
 
 from fedra.errors import FedraError, RefusedError, UnavailableError
+from fedra.files import lock_directory, write_atomically
+from fedra.learning import model_file
 from fedra.learning.rounds import RoundRecord
+from fedra.reporting.page import render
+from fedra.reporting.results import RESULTS_FILE, Results
 from fedra.rpc.operator_client import OperatorClient, OperatorSettings
 from fedra.rpc.server import DRAIN_SECONDS
-from fedra.testbed.layout import Layout
-from fedra.testbed.provisioning import Trial, extractor_of, provision
-from fedra.testbed.results import digest
+from fedra.runtime.retry import retry
+from fedra.site.settings import MODEL_FILE
+from fedra.testbed.layout import Layout, digest
+from fedra.testbed.provisioning import extractor_of, provision
+from fedra.testbed.results import trial_results
+from fedra.testbed.trial import Trial
+from fedra.trust.signing import SIGNER_FILE
 from fedra.v1 import operator_pb2 as pb
 
 LOG_FILE = "log.jsonl"
+
+_START_SECONDS = 600
 
 
 def free_addresses() -> Iterator[str]:
@@ -37,7 +47,7 @@ def free_addresses() -> Iterator[str]:
 
 
 class Processes:
-    """Its processes end with it, even if it is killed."""
+    """A provisioned federation, one process per party. They end with this one, even if it is killed."""
 
     entry_point = "fedra.testbed.entrypoint"
 
@@ -103,19 +113,52 @@ class Processes:
         return OperatorClient(OperatorSettings.model_construct(home=home, keys=home, aggregator=address))
 
 
-_START_SECONDS = 600
-
-
 @dataclass(frozen=True)
 class DemoResult:
-    model_file: bytes
-    listing: pb.Model
-    history: list[RoundRecord]
+    """What a demo found, and how to go on from it."""
+
+    results: Results
+    report: Path
+    scan_command: list[str]
 
 
-def prepare(folder: Path, testbed: Trial, layout: Layout) -> tuple[Path, bool]:
+def run_demo(
+    folder: Path, trial: Trial, say: Callable[[str], None], on_round: Callable[[RoundRecord], None]
+) -> DemoResult:
+    """Run the trial, and leave its model, its results and its report in the folder."""
+    layout = trial.layout(say)
+    for line in layout.describe(trial.first_model(layout).plan):
+        say(line)
+    say(trial.describe_poisoning().capitalize())
+
+    model_path = folder / MODEL_FILE
+    report_path = folder / "report.html"
+    with lock_directory(folder):
+        parties, resumed = prepare(folder, trial, layout)
+        say(f"{'Resuming' if resumed else 'Starting'} the services. Their keys and logs are in {parties}")
+        with Processes(parties, trial.names) as processes, closing(processes.operator()) as operator:
+            processes.start()
+            run = _watch_run(processes, operator, trial, on_round)
+            history = operator.history(run.id)
+            gate = operator.model(run.model_version).gate
+            write_atomically(model_path, operator.export(run.model_version))
+        model = model_file.read(model_path).model
+        results = trial_results(trial, layout, model, history, with_alone=True)
+        results = results.with_gate(gate.passed, gate.reasons).model_copy(update={"model": str(model_path)})
+        write_atomically(folder / RESULTS_FILE, results.model_dump_json().encode())
+        write_atomically(report_path, render(results).encode())
+
+    command = ["fedra", "scan", "PATH", "--model", str(model_path)]
+    if gate.passed:
+        command += ["--trust", str(parties / "operator" / SIGNER_FILE)]
+    if not model.plan.judges_files:
+        command.append("--table")
+    return DemoResult(results, report_path, command)
+
+
+def prepare(folder: Path, trial: Trial, layout: Layout) -> tuple[Path, bool]:
     """The parties' folder, and whether it was there already. Other settings or data get another folder."""
-    choices = testbed.model_dump_json(exclude={"data", "label_column", "ignore_columns"})
+    choices = trial.model_dump_json(exclude={"data", "label_column", "ignore_columns"})
     name = hashlib.sha256((choices + digest(layout.reference, *layout.sites.values())).encode()).hexdigest()
     parties = folder / f"federation-{name[:12]}"
     if parties.exists():
@@ -123,60 +166,45 @@ def prepare(folder: Path, testbed: Trial, layout: Layout) -> tuple[Path, bool]:
     draft = parties.with_suffix(".draft")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(mode=0o700)
-    provision(draft, testbed, layout, address="127.0.0.1:1")  # each start picks free ports
+    provision(draft, trial, layout, address="127.0.0.1:1")  # each start picks free ports
     return draft.rename(parties), False
 
 
-def run(parties: Path, testbed: Trial, on_round: Callable[[RoundRecord], None]) -> DemoResult:
-    history: list[RoundRecord] = []
+def _watch_run(
+    processes: Processes, operator: OperatorClient, trial: Trial, on_round: Callable[[RoundRecord], None]
+) -> pb.Run:
+    """The run once it has made a model. Raises as soon as it is clear that it never will."""
+    threading.Thread(target=_interrupt_on_death, args=(processes, operator), daemon=True).start()
+    spare_sites = trial.sites - _await_run(processes, operator).quorum
 
-    def record(one: RoundRecord, _: pb.Run) -> None:
-        history.append(one)
-        on_round(one)
+    def on_wait(message: str, run: pb.Run) -> None:
+        processes.check()
+        refusing = [site for site in operator.sites() if site.sitting_out and site.last_seen]
+        if run.stuck or len(refusing) > spare_sites:
+            raise FedraError(f"the run cannot go on: it is {message}")
 
-    with Processes(parties, testbed.names) as processes:
-        processes.start()
-        operator = processes.operator()
-        with closing(operator.link):
-            threading.Thread(target=_interrupt_on_death, args=(processes, operator), daemon=True).start()
-            quorum = _await_run(processes, operator).quorum
-
-            def on_remark(remark: str) -> None:
-                processes.check()
-                if _is_stuck(remark, operator.sites(), testbed.sites - quorum):
-                    raise FedraError(f"the run cannot go on: it is {remark}")
-
-            ended = operator.watch(0, record, on_remark)
-            if not ended.model_version:
-                raise FedraError(f"the run has {ended.state}: {ended.remark}")
-            listing = next(model for model in operator.models() if model.version == ended.model_version)
-            return DemoResult(operator.export(ended.model_version), listing, history)
-
-
-def _is_stuck(remark: str, sites: Sequence[pb.Site], spare: int) -> bool:
-    """Whether the run waits for something that an operator would mend, and that time will not."""
-    if remark.startswith(("waiting for the disk", "waiting for the defense service")):
-        return "is unavailable" not in remark or "internal error" in remark
-    return sum(bool(site.sitting_out and site.last_seen) for site in sites) > spare
+    ended = operator.watch(0, lambda record, _: on_round(record), on_wait)
+    if not ended.model_version:
+        raise FedraError(f"the run has {ended.state}: {ended.remark}")
+    return ended
 
 
 def _await_run(processes: Processes, operator: OperatorClient) -> pb.Run:
     deadline = time.monotonic() + _START_SECONDS
-    while True:
-        try:
-            return operator.run()
-        except (UnavailableError, RefusedError) as error:
-            processes.check()
-            if time.monotonic() > deadline:
-                raise FedraError(
-                    f"the run did not start ({error}): see the logs in {processes.folder}"
-                ) from error
-            time.sleep(0.1)
+
+    def check(error: BaseException) -> None:
+        processes.check()
+        if time.monotonic() > deadline:
+            raise FedraError(
+                f"the run did not start ({error}): see the logs in {processes.folder}"
+            ) from error
+
+    return retry(operator.run, errors=(UnavailableError, RefusedError), longest_pause=0.1, on_error=check)
 
 
 def _interrupt_on_death(processes: Processes, operator: OperatorClient) -> None:
     """Cut the watch short when a party dies: the run would wait for it for ever."""
     while running := list(processes.running.values()):
         if any(process.poll() is not None for process in running):
-            operator.link.close()
+            operator.close()
         time.sleep(0.3)

@@ -1,5 +1,6 @@
 """Dividing data among the reference set, the sites and the test."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedra.data.labels import BENIGN, Classes
-from fedra.data.samples import Samples
+from fedra.data.samples import Samples, row_hashes
 from fedra.errors import DataError, SettingsError
+from fedra.learning.plan import Plan
 
 TEST_SHARE = 0.2
 REFERENCE_SHARE = 0.05
@@ -18,10 +20,39 @@ REFERENCE_ROWS = 80
 
 @dataclass(frozen=True)
 class Layout:
+    """A data set, divided among the reference set, the sites and the test."""
+
     classes: Classes
     reference: Samples
     sites: dict[str, Samples]
     test: Samples
+
+    def leaked_test_rows(self) -> int:
+        """How many test rows are also trained on."""
+        trained_on = np.concatenate(
+            [row_hashes(part.values) for part in (self.reference, *self.sites.values())]
+        )
+        return int(np.isin(row_hashes(self.test.values), trained_on).sum())
+
+    def describe(self, plan: Plan) -> list[str]:
+        """The data's classes and fields, where its rows went, and what makes the figures unsafe."""
+        at_sites = sum(map(len, self.sites.values()))
+        reference_share = len(self.reference) / (at_sites + len(self.reference) + len(self.test))
+        lines = [
+            f"Classes ({len(plan.classes.names)}): {', '.join(plan.classes.names)}",
+            f"Fields ({len(plan.fields)}): {', '.join(plan.fields)}",
+            f"Samples: {at_sites} at {len(self.sites)} sites, {len(self.test)} for the test, "
+            f"{len(self.reference)} in the reference set ({reference_share:.1%})",
+        ]
+        if empty := [site for site, samples in self.sites.items() if not len(samples)]:
+            lines.append(f"The split leaves {', '.join(empty)} with no samples, and so out of the run.")
+        if leaked := self.leaked_test_rows():
+            lines.append(
+                f"{leaked} of the {len(self.test)} test samples are also trained on: the figures flatter."
+            )
+        if plan.classes.synthetic:
+            lines.append("The data is synthetic: the figures say nothing about real ransomware.")
+        return lines
 
 
 def split_dataset(
@@ -64,7 +95,8 @@ def split_by_group(
         members = random.permutation(np.flatnonzero(labels == label))
         spare[members[:-1]] = True  # every class keeps a group to train on
         chosen[_fill(share * sizes[members].sum(), members[:-1], sizes)] = True
-    if not chosen[ransomware := labels != BENIGN].any():  # no family is large enough to give its share
+    ransomware = labels != BENIGN
+    if not chosen[ransomware].any():  # no family is large enough to give its share
         members = random.permutation(np.flatnonzero(spare & ransomware))
         chosen[_fill(share * sizes[ransomware].sum(), members, sizes)] = True
     return samples.take(chosen[group]), samples.take(~chosen[group])
@@ -111,3 +143,12 @@ def _shares(partition: str, label: str, sites: int, random: np.random.Generator)
             shares[max(first, 0) + (label == BENIGN) :: 2] = 0
             return shares
     raise SettingsError(f"there is no partition {partition!r}: choose iid, dirichlet:A (A > 0) or one-class")
+
+
+def digest(*parts: Samples) -> str:
+    """SHA-256 over the fields, values and labels, whatever files they came from."""
+    hashed = hashlib.sha256()
+    for samples in parts:
+        hashed.update(repr((samples.fields, samples.labels.tolist())).encode())
+        hashed.update(np.where(np.isnan(samples.values), np.nan, samples.values).astype("<f8").tobytes())
+    return hashed.hexdigest()

@@ -1,81 +1,80 @@
-"""A run's results as plain values, ready for JSON."""
+"""A trial's results, and `fedra simulate` from its DATA to them."""
 
-import hashlib
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-import numpy as np
-
+from fedra import __version__
 from fedra.data.samples import Samples
+from fedra.defense import gate
+from fedra.extractor.local import load_samples
 from fedra.learning.local import LocalData
-from fedra.learning.metrics import confusion, headline
+from fedra.learning.metrics import headline
 from fedra.learning.model import Model
-from fedra.learning.plan import Plan
 from fedra.learning.rounds import RoundRecord
-from fedra.testbed.layout import Layout
-from fedra.testbed.simulation import Scenario, load_attack, simulate
+from fedra.reporting.results import Results, SiteAlone
+from fedra.testbed.layout import Layout, digest, split_dataset
+from fedra.testbed.simulation import load_attack, load_defense, simulate
+from fedra.testbed.trial import Trial
 
-_HEADLINE = ("accuracy", "macro_f1", "rdr", "bdr")
+
+def run_simulation(
+    trial: Trial,
+    test_data: Sequence[str],
+    with_alone: bool,
+    say: Callable[[str], None],
+    on_round: Callable[[RoundRecord], None],
+) -> tuple[Model, Results]:
+    """Read the data, split it, train, and put the model to the gate and to the test rows."""
+    load_attack(trial.attack)  # a wrong name fails before the data is read
+    load_defense(trial.defense, ())
+    sources = [load_samples(data, trial.read_options, say) for data in (trial.data, test_data) if data]
+    shared_fields = Samples.join(sources).fields
+    samples, *test = (source.select(shared_fields) for source in sources)
+    layout = split_dataset(samples, trial.sites, trial.partition, trial.seed, *test)
+    first = trial.first_model(layout)
+    for line in layout.describe(first.plan):
+        say(line)
+
+    outcome = simulate(first, layout, trial, lambda record, _: on_round(record))
+    judgement = gate.judge(outcome.model, layout.reference, [], gate.Floors())
+    results = trial_results(trial, layout, outcome.model, outcome.history, with_alone)
+    results = results.with_gate(judgement.passed, judgement.reasons)
+    return outcome.model, results.model_copy(update={"data_sha256": digest(samples, *test)})
 
 
-def summarise(
-    model: Model, test: Samples, history: Sequence[RoundRecord], attackers: Collection[str]
-) -> dict[str, Any]:
-    """The model on the test rows, and what the defence did. A rate with no samples behind it is None."""
-    verdicts = [verdict for record in history for verdict in record.verdicts]
-    honest = [not verdict.accepted for verdict in verdicts if verdict.site not in attackers]
-    poisoned = [not verdict.accepted for verdict in verdicts if verdict.site in attackers]
-    return _scored(model, test) | {
-        "rounds": len(history),
-        "honest_rejected": sum(honest) / max(len(honest), 1),
-        "attackers_rejected": sum(poisoned) / max(len(poisoned), 1),
-        "attackers": list(attackers),
-        "threshold": model.threshold,
-        "test_samples": len(test),
-        "confusion": _confusion(model, test),
-        "history": [asdict(record) for record in history],
+def trial_results(
+    trial: Trial, layout: Layout, model: Model, history: Sequence[RoundRecord], with_alone: bool
+) -> Results:
+    results = Results.of(history, trial.poisoners).measured(model, layout.test)
+    details = {
+        "targeted_passed": targeted_passed(model, layout, trial),
+        "alone": sites_alone(trial, layout) if with_alone else {},
+        "settings": trial.model_dump(),
+        "fedra": __version__,
     }
+    return results.model_copy(update=details)
 
 
-def alone(plan: Plan, layout: Layout, rounds: int, seed: int) -> dict[str, dict[str, Any]]:
+def sites_alone(trial: Trial, layout: Layout) -> dict[str, SiteAlone]:
     """Each site trained by itself, on its true labels, and scored on the test rows."""
+    first = trial.first_model(layout)
+    undefended = Trial(sites=1, rounds=trial.rounds, defense="none", seed=trial.seed)
     results = {}
     for site, samples in layout.sites.items():
-        figures = dict.fromkeys(_HEADLINE)
-        if len(LocalData.of(plan, samples).training):
-            outcome = simulate(
-                plan, replace(layout, sites={site: samples}), Scenario(rounds, "none", seed=seed)
-            )
-            figures = _scored(outcome.model, layout.test)
-        results[site] = figures | {"samples": len(samples)}
+        metrics = {}
+        if len(LocalData.of(first.plan, samples).training):
+            outcome = simulate(first, replace(layout, sites={site: samples}), undefended)
+            metrics = headline(outcome.model, layout.test)
+        results[site] = SiteAlone(samples=len(samples), **metrics)
     return results
 
 
-def targeted_passed(model: Model, layout: Layout, scenario: Scenario) -> float | None:
+def targeted_passed(model: Model, layout: Layout, trial: Trial) -> float | None:
     """For an attack that aims at some samples, the share of them that pass as benign."""
-    attack, attackers = load_attack(scenario.attack), scenario.attacking(layout)
-    honest = [rows for site, rows in layout.sites.items() if site not in attackers]
+    attack = load_attack(trial.attack)
+    if attack is None:
+        return None
+    honest = [samples for site, samples in layout.sites.items() if site not in trial.poisoners]
     peers = [LocalData.of(model.plan, samples).training for samples in honest]
-    aimed_at = attack and attack.targeted(peers, layout.test.select(model.plan.fields))
+    aimed_at = attack.targeted(peers, layout.test.select(model.plan.fields))
     return float(1 - model.predict(aimed_at.values).flagged.mean()) if aimed_at else None
-
-
-def digest(*parts: Samples) -> str:
-    """SHA-256 over the fields, values and labels, whatever files they came from."""
-    hashed = hashlib.sha256()
-    for samples in parts:
-        hashed.update(repr((samples.fields, samples.labels.tolist())).encode())
-        hashed.update(np.where(np.isnan(samples.values), np.nan, samples.values).astype("<f8").tobytes())
-    return hashed.hexdigest()
-
-
-def _scored(model: Model, test: Samples) -> dict[str, Any]:
-    figures = headline(model, test)
-    return {name: figures.get(name) for name in _HEADLINE}
-
-
-def _confusion(model: Model, test: Samples) -> dict[str, Any]:
-    """`counts[i][j]` samples of `labels[i]` were given `labels[j]`."""
-    found = confusion(model, test)
-    return {"labels": list(found.labels), "counts": found.counts.tolist()}

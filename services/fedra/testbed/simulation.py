@@ -1,7 +1,10 @@
-"""A federation in one process: the services' round, defence and training code without the network."""
+"""A federation in one process: the services' round, defence and training code without the network.
+
+Its attack and its defence are built in, or a researcher's own as `module:Class`.
+"""
 
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,25 +16,31 @@ import numpy as np
 from fedra.defense.fedavg import average
 from fedra.defense.rule import Defense, Inspection, NoWarmUp, defense_named
 from fedra.errors import DataError, SettingsError
-from fedra.learning.local import Assignment, Contribution, LocalData
+from fedra.learning.local import Assignment
 from fedra.learning.model import Model
+from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
 from fedra.learning.rounds import (
+    Answer,
     Checkpoint,
     Decision,
     RoundRecord,
     Update,
-    Verdict,
-    accepted_reports,
-    apply_decision,
+    admit,
+    admitted_updates,
+    close_round,
+    decide,
     finalise_model,
+    pick_sites,
     seed_for,
+    task_seed,
 )
 from fedra.learning.training import train_locally
 from fedra.testbed.attacks import NO_ATTACK, attack_named
 from fedra.testbed.attacks.attack import Attack, View
 from fedra.testbed.attacks.poisoner import contributions, dry_run_round
 from fedra.testbed.layout import Layout
+from fedra.testbed.trial import Trial, training_sites
 
 ORACLE = "oracle"
 
@@ -75,118 +84,87 @@ def _plug_in(name: str, methods: tuple[str, ...]) -> Any:
 
 
 @dataclass(frozen=True)
-class Scenario:
-    rounds: int
-    defense: str = "default"
-    attack: str = NO_ATTACK
-    attackers: int = 0
-    seed: int = 0
-
-    def attacking(self, layout: Layout) -> list[str]:
-        """The attackers are the first sites."""
-        return [] if self.attack == NO_ATTACK else list(layout.sites)[: self.attackers]
-
-
-@dataclass(frozen=True)
 class Outcome:
+    """A finished simulation."""
+
     model: Model
     history: list[RoundRecord]
 
 
 def simulate(
-    plan: Plan,
+    first: Model,
     layout: Layout,
-    scenario: Scenario,
+    trial: Trial,
     on_round: Callable[[RoundRecord, Model], None] = lambda record, model: None,
 ) -> Outcome:
-    """Run all rounds. `on_round` gets each round's record and the model that the round made."""
-    federation = _Federation(plan, layout, scenario)
-    checkpoint = federation.warm_up()
+    """Run all rounds from a first model. `on_round` gets each round's record and the model that it made."""
+    plan = first.plan
+    federation = _Federation(plan, layout, trial)
+    checkpoint = federation.warm_up(first.weights)
     history: list[RoundRecord] = []
-    for number in range(1, scenario.rounds + 1):
-        sent = federation.gather(checkpoint, number)
-        following, verdicts = federation.decide(checkpoint, number, sent)
-        history.append(RoundRecord(number, verdicts, _conclude(plan, checkpoint, sent, verdicts).metrics))
-        checkpoint = following
-        on_round(history[-1], Model(plan, checkpoint.weights))
-    sent = federation.gather(checkpoint, scenario.rounds + 1)
-    return Outcome(_conclude(plan, checkpoint, sent, list(history[-1].verdicts) if history else []), history)
-
-
-def _conclude(
-    plan: Plan, start: Checkpoint, sent: Mapping[str, Contribution], verdicts: list[Verdict]
-) -> Model:
-    reports = {site: part.report for site, part in sent.items()}
-    return finalise_model(plan, start.weights, accepted_reports(reports, verdicts))
+    for number in range(1, trial.rounds + 1):
+        answers = federation.collect_answers(checkpoint, number)
+        decision = decide(checkpoint, answers, partial(federation.inspect, checkpoint, number))
+        record, checkpoint = close_round(plan, number, checkpoint, answers, decision)
+        history.append(record)
+        on_round(record, Model(plan, checkpoint.weights))
+    answers = federation.collect_answers(checkpoint, trial.rounds + 1)
+    return Outcome(finalise_model(plan, checkpoint.weights, answers, history[-1].verdicts), history)
 
 
 class _Federation:
-    def __init__(self, plan: Plan, layout: Layout, scenario: Scenario) -> None:
-        self._plan, self._scenario = plan, scenario
+    """Stands in for the sites and the defense service. No site is late, so each round has its quorum."""
+
+    def __init__(self, plan: Plan, layout: Layout, trial: Trial) -> None:
+        self._plan = plan
+        self._trial = trial
         self._reference = layout.reference.select(plan.fields)
-        attackers = scenario.attacking(layout)
-        self._defense, self._attack = load_defense(scenario.defense, attackers), load_attack(scenario.attack)
-        data = {site: LocalData.of(plan, samples) for site, samples in sorted(layout.sites.items())}
-        data = {site: rows for site, rows in data.items() if len(rows.training)}
-        self._honest = {site: rows for site, rows in data.items() if site not in attackers}
-        self._attackers = {site: rows for site, rows in data.items() if site in attackers}
+        self._defense = load_defense(trial.defense, trial.poisoners)
+        self._attack = load_attack(trial.attack)
+        self._sites = training_sites(plan, layout)
+        self._honest = [site for site in self._sites if site not in trial.poisoners]
         if not self._honest:
             raise DataError("no honest site has samples to train on: use fewer sites or more data")
 
-    def warm_up(self) -> Checkpoint:
-        seed = self._scenario.seed
-        return self._defense.warm_up(self._plan, self._reference, self._plan.network.initial(seed), seed)
+    def warm_up(self, weights: Vector) -> Checkpoint:
+        return self._defense.warm_up(self._plan, self._reference, weights, self._trial.seed)
 
-    def gather(self, start: Checkpoint, number: int) -> dict[str, Contribution]:
-        """What each site sends. The attackers go last, and so can see what the others sent."""
-        seed, model = self._scenario.seed, Model(self._plan, start.weights)
-        task = Assignment(model, number, seed_for(seed, number), number <= self._scenario.rounds)
-        sent = {
-            site: train_locally(replace(task, seed=seed_for(seed, number, site)), rows)
-            for site, rows in self._honest.items()
-        }
-        if self._attack and self._attackers:
-            honest = _updates(sent)
-            counts = {site: len(rows.training) for site, rows in self._attackers.items()}
-            view = View(
-                model, number, task.seed, [rows.training for rows in self._attackers.values()], len(counts),
-                [rows.training for rows in self._honest.values()], lambda: honest,
-                partial(dry_run_round, self._defense, self._inspection(start, number, honest), start, counts),
-            )  # fmt: skip
-            poisoned = contributions(self._attack, view, task, list(self._attackers.values()))
-            sent |= zip(self._attackers, poisoned, strict=True)
-        return dict(sorted(sent.items()))
+    def inspect(self, start: Checkpoint, number: int, updates: list[Update]) -> Decision:
+        return self._defense.inspect(self._inspection(start, number, updates))
 
-    def decide(
-        self, start: Checkpoint, number: int, sent: Mapping[str, Contribution]
-    ) -> tuple[Checkpoint, list[Verdict]]:
-        """Admit each update on its own, as the aggregator does, and let the defence judge those admitted."""
-        admitted, refused = [], []
-        for update in _updates(sent):
-            if fault := _fault(update, start):
-                refused.append(Verdict(update.site, False, 0, reasons=(fault,)))
-            else:
-                admitted.append(update)
-        if not admitted:
-            return start, refused
-        decision = self._defense.inspect(self._inspection(start, number, admitted))
-        following = apply_decision(start, admitted, decision)
-        return following, sorted([*decision.verdicts, *refused], key=lambda verdict: verdict.site)
+    def collect_answers(self, start: Checkpoint, number: int) -> dict[str, Answer]:
+        """What the picked sites send. Attackers go last, and see what every honest site would send."""
+        trial = self._trial
+        trains = number <= trial.rounds
+        task = Assignment(Model(self._plan, start.weights), number, seed_for(trial.seed, number), trains)
+        picked = pick_sites(self._sites, trial.sites_per_round if trains else None, trial.seed, number)
+        attackers = [site for site in picked if site not in self._honest]
+        answers = {site: self._honest_answer(site, task) for site in (self._honest if attackers else picked)}
+        if self._attack and attackers:
+            view = self._view(attackers, task, start, admitted_updates(answers))
+            sent = contributions(self._attack, view, task, [self._sites[site] for site in attackers])
+            for site, contribution in zip(attackers, sent, strict=True):
+                answers[site] = admit(site, contribution, self._plan.network, trains)
+        return {site: answers[site] for site in picked}
+
+    def _honest_answer(self, site: str, task: Assignment) -> Answer:
+        own_task = replace(task, seed=task_seed(self._trial.seed, task.round, site))
+        return admit(site, train_locally(own_task, self._sites[site]), self._plan.network, task.trains)
+
+    def _view(self, attackers: list[str], task: Assignment, start: Checkpoint, honest: list[Update]) -> View:
+        counts = {site: len(self._sites[site].training) for site in attackers}
+        inspection = self._inspection(start, task.round, honest)
+        return View(
+            model=task.model,
+            round=task.round,
+            seed=task.seed,
+            sites=[self._sites[site].training for site in attackers],
+            attackers=len(attackers),
+            peers=[self._sites[site].training for site in self._honest],
+            honest=lambda: honest,
+            trial=partial(dry_run_round, self._defense, inspection, start, counts),
+        )
 
     def _inspection(self, start: Checkpoint, number: int, updates: list[Update]) -> Inspection:
-        seed = self._scenario.seed
+        seed = self._trial.seed
         return Inspection(self._plan, self._reference, number, seed, start.weights, updates, start.defense)
-
-
-def _updates(sent: Mapping[str, Contribution]) -> list[Update]:
-    return [
-        Update(site, part.weights, part.samples) for site, part in sent.items() if part.weights is not None
-    ]
-
-
-def _fault(update: Update, start: Checkpoint) -> str | None:
-    if update.weights.shape != start.weights.shape or update.weights.dtype != np.float32:
-        return "the weights do not have the network's shape in 32-bit floats"
-    if not np.isfinite(update.weights).all():
-        return "the weights hold NaN or infinity"
-    return None if update.samples > 0 else "it claims no samples"

@@ -18,6 +18,8 @@ I386, AMD64, ARM64 = 0x14C, 0x8664, 0xAA64
 
 @dataclass(frozen=True)
 class Blueprint:
+    """The header values of one inert file."""
+
     machine: int = I386
     header_offset: int = 0x80
     timestamp: int = 0

@@ -38,6 +38,8 @@ def due_for_renewal(certificate: x509.Certificate) -> bool:
 
 @dataclass(frozen=True)
 class Authority:
+    """A certificate authority, with its key."""
+
     pair: KeyPair
     """Its chain runs up to and includes the root."""
 

@@ -10,14 +10,17 @@ from fedra.trust.identity import Identity, Role, check_name
 from fedra.trust.keys import chain_pem
 from fedra.trust.signing import SIGNER_FILE, SIGNER_KEY_FILE
 
+OPERATOR_PARTIES = ("root", "aggregator", "defense", "operator")
+
 
 def create_federation_keys(folder: Path, federation: str) -> None:
     """Fill `root`, which can then go offline, and `aggregator`, `defense` and `operator`."""
-    for party in ("root", "aggregator", "defense", "operator"):
+    for party in OPERATOR_PARTIES:
         if (folder / party).is_dir() and any((folder / party).iterdir()):
             raise TrustError(f"{folder / party} is not empty: new keys there would lock everyone out")
     root = Authority.create_root(check_name(federation), "root")
-    issuer, signer = root.create_issuer(), root.create_release_signer()
+    issuer = root.create_issuer()
+    signer = root.create_release_signer()
     root.write(folder / "root")
     issuer.write(folder / "aggregator")
     signer.write(folder / "aggregator" / SIGNER_KEY_FILE)

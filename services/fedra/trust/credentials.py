@@ -35,7 +35,8 @@ class Credentials:
 
     def pair(self) -> KeyPair:
         """The pair that is on disk now or, if that cannot be read, the last good one."""
-        if (stamp := self._current_stamp()) != self._stamp:
+        stamp = self._current_stamp()
+        if stamp != self._stamp:
             try:
                 self._pair = KeyPair.read(self._path)
             except TrustError as error:

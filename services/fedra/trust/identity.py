@@ -14,6 +14,8 @@ _URI = re.compile(r"fedra://([^/]+)/([^/]+)/([^/]+)(?:/([^/]+))?")
 
 
 class Role(StrEnum):
+    """What an identity may be. `rpc.access` says which calls each may make."""
+
     # Issued by the operator's authority.
     OPERATOR = "operator"
     AGGREGATOR = "aggregator"
@@ -44,6 +46,8 @@ def server_name(role: Role, name: str | None = None) -> str:
 
 @dataclass(frozen=True)
 class Identity:
+    """The holder of a certificate, as its URI name gives it."""
+
     federation: str
     role: Role
     name: str

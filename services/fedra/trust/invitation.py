@@ -21,6 +21,8 @@ _MAX_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Invitation:
+    """The secret with which one site joins, once."""
+
     address: str
     pair: KeyPair
     """Its chain ends in the root that the site pins."""

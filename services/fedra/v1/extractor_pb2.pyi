@@ -8,6 +8,7 @@ from fedra.v1 import common_pb2 as _common_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,6 +19,30 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _FailureKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FailureKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FAILURE_KIND_UNSPECIFIED: _FailureKind.ValueType  # 0
+    FAILURE_KIND_NOT_PE: _FailureKind.ValueType  # 1
+    FAILURE_KIND_NO_CONTENT: _FailureKind.ValueType  # 2
+    FAILURE_KIND_TRANSIENT: _FailureKind.ValueType  # 3
+    """Another try may work."""
+    FAILURE_KIND_PERMANENT: _FailureKind.ValueType  # 4
+
+class FailureKind(_FailureKind, metaclass=_FailureKindEnumTypeWrapper):
+    """What kind of error an extraction has."""
+
+FAILURE_KIND_UNSPECIFIED: FailureKind.ValueType  # 0
+FAILURE_KIND_NOT_PE: FailureKind.ValueType  # 1
+FAILURE_KIND_NO_CONTENT: FailureKind.ValueType  # 2
+FAILURE_KIND_TRANSIENT: FailureKind.ValueType  # 3
+"""Another try may work."""
+FAILURE_KIND_PERMANENT: FailureKind.ValueType  # 4
+Global___FailureKind: _TypeAlias = FailureKind  # noqa: Y015
 
 @_typing.final
 class ExtractRequest(_message.Message):
@@ -101,8 +126,14 @@ class Extraction(_message.Message):
     FIELDS_FIELD_NUMBER: _builtins.int
     FLAGS_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    ERROR_DETAIL_FIELD_NUMBER: _builtins.int
+    ERROR_KIND_FIELD_NUMBER: _builtins.int
     sha256: _builtins.str
     error: _builtins.str
+    """Why it has no fields. It never names or quotes the file."""
+    error_detail: _builtins.str
+    """The parser's own words on the error, which may quote the file."""
+    error_kind: Global___FailureKind.ValueType
     @_builtins.property
     def fields(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
@@ -116,10 +147,12 @@ class Extraction(_message.Message):
         fields: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         flags: _abc.Iterable[_builtins.str] | None = ...,
         error: _builtins.str | None = ...,
+        error_detail: _builtins.str = ...,
+        error_kind: Global___FailureKind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error", "fields", b"fields", "flags", b"flags", "sha256", b"sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error", "error_detail", b"error_detail", "error_kind", b"error_kind", "fields", b"fields", "flags", b"flags", "sha256", b"sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015

@@ -98,8 +98,11 @@ class PullTaskRequest(_message.Message):
 
     NOTICE_SEQUENCE_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    DAMAGED_RECORDS_FIELD_NUMBER: _builtins.int
     notice_sequence: _builtins.int
     """The newest release notice that the site has seen."""
+    damaged_records: _builtins.int
+    """How many records of the site's store are damaged, and so left out."""
     @_builtins.property
     def refusal(self) -> Global___Refusal:
         """Set while the site will not train."""
@@ -109,10 +112,11 @@ class PullTaskRequest(_message.Message):
         *,
         notice_sequence: _builtins.int = ...,
         refusal: Global___Refusal | None = ...,
+        damaged_records: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["refusal", b"refusal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["notice_sequence", b"notice_sequence", "refusal", b"refusal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged_records", b"damaged_records", "notice_sequence", b"notice_sequence", "refusal", b"refusal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -75,6 +75,7 @@ class Site(_message.Message):
     JOINED_FIELD_NUMBER: _builtins.int
     LAST_SEEN_FIELD_NUMBER: _builtins.int
     SITTING_OUT_FIELD_NUMBER: _builtins.int
+    DAMAGED_RECORDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     status: _builtins.str
     """active, suspended or revoked."""
@@ -83,6 +84,8 @@ class Site(_message.Message):
     """Empty if it has not called since the aggregator started."""
     sitting_out: _builtins.str
     """Why it does not train, in its own words or because it is absent."""
+    damaged_records: _builtins.int
+    """How many records of its store are damaged, as it last said."""
     def __init__(
         self,
         *,
@@ -91,10 +94,11 @@ class Site(_message.Message):
         joined: _builtins.str = ...,
         last_seen: _builtins.str = ...,
         sitting_out: _builtins.str = ...,
+        damaged_records: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["joined", b"joined", "last_seen", b"last_seen", "name", b"name", "sitting_out", b"sitting_out", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged_records", b"damaged_records", "joined", b"joined", "last_seen", b"last_seen", "name", b"name", "sitting_out", b"sitting_out", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -195,6 +199,7 @@ class Run(_message.Message):
     REMARK_FIELD_NUMBER: _builtins.int
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
     AWAITED_FIELD_NUMBER: _builtins.int
+    STUCK_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     state: _builtins.str
     """running, finished, stopped or failed."""
@@ -206,6 +211,8 @@ class Run(_message.Message):
     """What a running run waits for, or why it failed."""
     model_version: _builtins.int
     """The model that a finished run made."""
+    stuck: _builtins.bool
+    """Whether it waits for the disk or the defense service in a way that time alone will not mend."""
     @_builtins.property
     def awaited(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The sites that the open round has asked and not heard from."""
@@ -222,10 +229,11 @@ class Run(_message.Message):
         remark: _builtins.str = ...,
         model_version: _builtins.int = ...,
         awaited: _abc.Iterable[_builtins.str] | None = ...,
+        stuck: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited", b"awaited", "committed_rounds", b"committed_rounds", "defense", b"defense", "id", b"id", "model_version", b"model_version", "quorum", b"quorum", "remark", b"remark", "rounds", b"rounds", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited", b"awaited", "committed_rounds", b"committed_rounds", "defense", b"defense", "id", b"id", "model_version", b"model_version", "quorum", b"quorum", "remark", b"remark", "rounds", b"rounds", "state", b"state", "stuck", b"stuck"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

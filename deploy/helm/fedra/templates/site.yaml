@@ -31,7 +31,7 @@ spec:
         - name: data
           {{- include "fedra.container" $party | nindent 10 }}
           {{- if $trial }}
-          command: [python, -m, fedra.testbed.containers.kubernetes, furnish, /var/lib/fedra, {{ $party.name }}]
+          command: [python, -m, fedra.testbed.containers.kubernetes, site-data, /var/lib/fedra, {{ $party.name }}]
           env: {{- include "fedra.trialChoices" $ | trim | nindent 12 }}
           {{- else }}
           command: [mkdir, -p, /var/lib/fedra/data]
@@ -41,12 +41,16 @@ spec:
       {{- end }}
       containers:
         - {{ include "fedra.service" $party | indent 10 | trim }}
-          {{- if $trial }}
+          {{- if $.Values.site.maintenance }}
+          command: [sleep, infinity]
+          {{- else if $trial }}
           command: [python, -m, fedra.testbed.entrypoint, site, /var/lib/fedra]
           {{- else }}
           command: [fedra, serve, site]
           {{- end }}
+          {{- if not $.Values.site.maintenance }}
           {{- include "fedra.probes" $ | nindent 10 }}
+          {{- end }}
           volumeMounts:
             {{- include "fedra.mounts" $ | nindent 12 }}
             {{- if $claim }}

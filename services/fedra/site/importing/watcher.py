@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from fedra.data.extraction import Extract
-from fedra.data.reader import Source, find_sources
+from fedra.data.reader import Content, Source, find_sources
 from fedra.data.schema import DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER
-from fedra.site.importing.importer import Importer, ImportResult, ImportSummary
+from fedra.site.importing.importer import Importer, ImportSummary
 from fedra.site.settings import SiteSettings
-from fedra.site.store.samples import Entry, SampleStore
+from fedra.site.store.entries import Entry
+from fedra.site.store.samples import SampleStore
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +24,19 @@ _HEADER_BYTES = 8 * len(DOS_HEADER + FILE_HEADER + OPTIONAL_HEADER)
 
 
 class Watcher:
-    """Its log has counts, and never a sample's name or hash: a log is not encrypted."""
+    """Imports what is new in the watched folders. Its log is not encrypted, so it names no sample."""
 
     def __init__(
         self, settings: SiteSettings, store: SampleStore, extract: Extract, wait: Callable[[float], object]
     ) -> None:
-        self._settings, self._store, self._extract, self._wait = settings, store, extract, wait
+        self._settings = settings
+        self._store = store
+        self._extract = extract
+        self._wait = wait
         self._options = [settings.zip_passwords, settings.label_column, settings.ignore_columns]
-        self._seen = {path: self._mark(json.loads(content)) for path, content in store.vault.items("seen")}
+        self._seen = {key: self._mark(json.loads(content)) for key, content in store.records.items("seen")}
+        """For each source that was read, the hash of its stamp at the time."""
+        self._known_damage: set[tuple[str, bytes]] = set()
         self._problems: set[str] = set()
         self._rested = 0.0
 
@@ -38,82 +44,96 @@ class Watcher:
         """Import what is new or has changed. It raises only if the extractor or the store fails."""
         if time.monotonic() < self._rested:
             return
-        intake = Importer(self._settings, self._store, self._extract)
-        unseen = self._unseen(intake.tally)
-        quiet = min(_QUIET_SECONDS, self._settings.watch_seconds)
-        now, due = time.time(), time.monotonic()
-        young = {
-            one: min(left, quiet) for one in unseen if (left := one.stamp.changed / 1e9 + quiet - now) > 0
-        }
+        self._reread_after_damage()
+        importer = Importer(self._settings, self._store, self._extract)
+        unseen = self._unseen(importer.summary)
+        started = time.monotonic()
+        waits = {source: self._seconds_until_quiet(source) for source in unseen}
+        recent = [source for source in unseen if waits[source]]
         try:
-            self._take(intake, [one for one in unseen if one not in young])
-            if young:
-                self._wait(max(0, due + max(young.values()) - time.monotonic()))
-                self._take(intake, [one for one in young if one.is_unchanged()])
+            self._import(importer, [source for source in unseen if not waits[source]])
+            if recent:
+                self._wait(max(0, started + max(waits.values()) - time.monotonic()))
+                self._import(importer, [source for source in recent if source.is_unchanged()])
         finally:
-            self._log(intake.tally)
+            self._log(importer.summary)
 
-    def _unseen(self, tally: ImportSummary) -> list[Source]:
-        started, unseen, gone = time.thread_time(), {}, set(self._seen)
+    def _reread_after_damage(self) -> None:
+        """A damaged record does not tell its source, so all sources are read once more to mend it."""
+        damaged = self._store.records.damaged()
+        if damaged - self._known_damage:
+            self._store.recount()
+            self._seen = dict.fromkeys(self._seen)
+        self._known_damage = damaged
+
+    def _seconds_until_quiet(self, source: Source) -> float:
+        quiet = min(_QUIET_SECONDS, self._settings.watch_seconds)
+        age = time.time() - source.stamp.changed / 1e9
+        return min(max(quiet - age, 0), quiet)
+
+    def _unseen(self, summary: ImportSummary) -> list[Source]:
+        started = time.thread_time()
+        unseen = {}
+        gone = set(self._seen)
         for data in self._settings.data:
-            for one in find_sources(data, self._settings.home, True, tally.fail):
-                gone.discard(key := _key(one))
-                if self._seen.get(key) != hash(one.stamp):
-                    unseen[key] = one
+            for source in find_sources(data, self._settings.home, True, summary.fail):
+                key = _key(source)
+                gone.discard(key)
+                if self._seen.get(key) != hash(source.stamp):
+                    unseen[key] = source
         if gone:  # their samples stay
-            with self._store.vault.transaction():
+            with self._store.records.transaction():
                 for key in gone:
-                    self._store.vault.delete("seen", key)
+                    self._store.records.delete("seen", key)
             self._seen = {key: mark for key, mark in self._seen.items() if key not in gone}
         if not unseen:
             self._rested = time.monotonic() + _REST * (time.thread_time() - started)
         return list(unseen.values())
 
-    def _take(self, intake: Importer, inputs: list[Source]) -> None:
-        for group in intake.take(inputs):
-            with self._store.vault.transaction():
-                for reading in group:
-                    if not reading.failed:  # the next start tries it again, and says what is wrong
-                        self._remember(reading)
-            self._seen |= {_key(reading.input): hash(reading.input.stamp) for reading in group}
+    def _import(self, importer: Importer, sources: list[Source]) -> None:
+        for group in importer.import_sources(sources):
+            with self._store.records.transaction():
+                for result in group:
+                    if not result.failed:  # the next start tries it again, and says what is wrong
+                        self._remember(result.content)
+            for result in group:
+                source = result.content.source
+                self._seen[_key(source)] = hash(source.stamp)
 
-    def _remember(self, reading: ImportResult) -> None:
-        vault, key = self._store.vault, _key(reading.input)
-        earlier = json.loads(vault.get("seen", key) or "{}").get("sha256")
-        if earlier and reading.sha256 not in ("", earlier):
-            self._drop_if_unfinished(earlier, reading)
-        seen = {"stamp": reading.input.stamp, "sha256": reading.sha256}
-        vault.put(
-            "seen", key, json.dumps(seen | ({} if reading.sha256 else {"options": self._options})).encode()
-        )
+    def _remember(self, content: Content) -> None:
+        records = self._store.records
+        key = _key(content.source)
+        earlier = json.loads(records.get_intact("seen", key) or "{}").get("sha256")
+        if earlier and content.sha256 not in ("", earlier):
+            self._drop_if_unfinished(earlier, content)
+        seen: dict[str, object] = {"stamp": content.source.stamp, "sha256": content.sha256}
+        if not content.sha256:  # what an archive or a table gives depends on the settings
+            seen["options"] = self._options
+        records.put("seen", key, json.dumps(seen).encode())
 
-    def _drop_if_unfinished(self, earlier: str, reading: ImportResult) -> None:
+    def _drop_if_unfinished(self, earlier: str, content: Content) -> None:
         """A copy that stalled was read too soon if its path now has other content with the same headers."""
-        headers = reading.records[0].values[:_HEADER_BYTES]
-
-        def dropped(entry: Entry) -> Entry:
-            only_here = {claim.path for claim in entry.claims} == {
-                reading.input.path
-            } and not entry.correction
-            return Entry() if only_here and entry.values.startswith(headers) else entry
-
-        self._store.change([(earlier, dropped)])
+        headers = content.parsed[0].values[:_HEADER_BYTES]
+        entry = self._store.intact_entry(earlier)
+        only_here = {source.path for source in entry.sources} == {content.source.path}
+        if only_here and not entry.correction and entry.values.startswith(headers):
+            self._store.change([(earlier, lambda _: Entry())])
 
     def _mark(self, seen: dict[str, Any]) -> int | None:
         """None for an archive or a table that was read under other settings."""
         return hash(tuple(seen["stamp"])) if seen.get("options", self._options) == self._options else None
 
-    def _log(self, tally: ImportSummary) -> None:
-        for label, count in tally.new.items():
+    def _log(self, summary: ImportSummary) -> None:
+        for label, count in summary.new.items():
             log.info("imported %d samples labelled %s", count, label)
-        for label, count in tally.moved.items():
+        for label, count in summary.moved.items():
             log.warning("%d samples were moved to the label %s", count, label)
-        for reason, count in tally.unused.items():
+        for reason, count in summary.unused.items():
             log.warning("left out %d files: %s", count, reason)
-        for problem in sorted(set(tally.problems) - self._problems):
+        for problem in sorted(set(summary.problems) - self._problems):
             log.error("%s", problem)
-        self._problems = set(tally.problems)
+        self._problems = set(summary.problems)
 
 
-def _key(one: Source) -> str:
-    return json.dumps([one.label, one.path])
+def _key(source: Source) -> str:
+    return json.dumps([source.label, source.path])

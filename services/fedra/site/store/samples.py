@@ -1,149 +1,27 @@
-"""What a site knows about one file, and which label follows from it."""
+"""A site's samples: fields and labels, never the files. docs/samples.md gives the format."""
 
+import hashlib
 import json
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from itertools import chain, islice
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.data.samples import Samples, Values, mix, row_hashes
-from fedra.data.schema import PE_FIELDS
-from fedra.errors import DataError
-from fedra.learning.local import LocalData
-from fedra.learning.plan import Plan
-from fedra.site.settings import SiteSettings
+from fedra.batching import batches
+from fedra.data.labels import BENIGN, Classes
+from fedra.data.records import Record, as_samples, unpack_values
+from fedra.data.samples import RowSchemas, Samples, describe_lack, first_occurrences, row_hashes
+from fedra.data.schema import MIN_PE_FIELDS
+from fedra.errors import DamagedRecordError, DataError
 from fedra.site.store.encrypted import EncryptedStore
-
-_CLAIMS_PER_LABEL = 8
-
-
-class LabelSource(NamedTuple):
-    """A label, and the file on disk that it came with: the sample itself, an archive or a list of records."""
-
-    label: str
-    path: str
-    size: int
-    modified: int
-    visit: int
-    """Tells one import or sweep from another."""
-
-    def replaces(self, earlier: "LabelSource") -> bool:
-        """Whether this is the same path read again, or the same file after a move, which keeps its time."""
-        if earlier.path == self.path:
-            return earlier.visit != self.visit or earlier.label == self.label
-        alike = (earlier.size, earlier.modified) == (self.size, self.modified)
-        return alike and not Path(earlier.path).exists()
-
-
-@dataclass(frozen=True)
-class Entry:
-    name: str = ""
-    """Where the file was last met."""
-    claims: tuple[LabelSource, ...] = ()
-    correction: str | None = None
-    """An analyst's label, which overrules all claims."""
-    forgotten: bool = False
-    values: bytes = b""
-    """`PE_FIELDS` as 64-bit floats. Empty while only the file's hash is known."""
-
-    @property
-    def labels(self) -> list[str]:
-        return [self.correction] if self.correction else sorted({claim.label for claim in self.claims})
-
-    @property
-    def label(self) -> str | None:
-        """None for a file under two labels: it is held back until an analyst decides."""
-        return labels[0] if len(labels := self.labels) == 1 else None
-
-    @property
-    def trains_as(self) -> str | None:
-        return self.label if self.values else None
-
-    def met(self, name: str, values: bytes, claim: LabelSource) -> Self:
-        """The entry after the file has been imported once more."""
-        if self.forgotten:
-            return self
-        claims = [earlier for earlier in self.claims if not claim.replaces(earlier)]
-        alike = [earlier for earlier in claims if earlier.label == claim.label]
-        if len(alike) >= _CLAIMS_PER_LABEL:
-            claims.remove(alike[0])
-        return replace(self, name=name, values=values, claims=(*claims, claim))
-
-    def dump(self) -> bytes:
-        head = json.dumps([self.name, self.claims, self.correction, self.forgotten])
-        return head.encode() + b"\0" + self.values
-
-    @classmethod
-    def load(cls, content: bytes) -> Self:
-        head, _, values = content.partition(b"\0")
-        name, claims, correction, forgotten = json.loads(head.decode())
-        return cls(name, tuple(map(LabelSource._make, claims)), correction, forgotten, values)
-
-
-_BLOCK_ROWS = 16_384
-_COLUMNS_AT_ONCE = 8
-
-
-class Rows:
-    """Blocks of samples joined in one buffer, which grows and is rearranged in place."""
-
-    def __init__(self, fields: Sequence[str]) -> None:
-        self._fields = tuple(fields)
-        self._content = bytearray()
-        self._labels: list[NDArray[np.str_]] = []
-        self._lack = "the site has no samples"
-
-    def __len__(self) -> int:
-        return sum(map(len, self._labels))
-
-    def extend(self, blocks: Iterable[Samples]) -> None:
-        for block in blocks:
-            try:
-                self._content += block.select(self._fields).values.tobytes()
-            except DataError as error:
-                self._lack = str(error)
-            else:
-                self._labels.append(block.labels)
-
-    def distinct(self, order: NDArray[np.intp]) -> Samples:
-        """The rows in this order, each once per label."""
-        if not len(self):
-            raise DataError(self._lack)
-        values, labels = unpacked(self._content, self._fields), np.concatenate(self._labels)
-        self._labels.clear()
-        codes = np.searchsorted(np.unique(labels), labels).astype(np.uint64)
-        keys = row_hashes(values) ^ mix(codes)
-        kept = order[np.sort(np.unique(keys[order], return_index=True)[1])]
-        if not np.array_equal(kept, np.arange(len(values))):
-            for start in range(0, len(self._fields), _COLUMNS_AT_ONCE):
-                columns = values[:, start : start + _COLUMNS_AT_ONCE]
-                columns[: len(kept)] = columns[kept]
-        return Samples(self._fields, values[: len(kept)], labels[kept])
-
-
-def unpacked(content: bytes | bytearray, fields: Sequence[str]) -> Values:
-    return np.frombuffer(content).reshape(-1, len(fields))
-
-
-def split_in_place(plan: Plan, samples: Samples) -> LocalData:
-    """`LocalData.of` without a second copy. It overwrites the samples, which must have the plan's fields."""
-    labels, held_out, unmapped, filled = [], [], Counter[str](), 0
-    for rows in np.split(np.arange(len(samples)), range(_BLOCK_ROWS, len(samples), _BLOCK_ROWS)):
-        part = LocalData.of(plan, samples.take(rows))
-        samples.values[filled : (filled := filled + len(part.training))] = part.training.values
-        labels.append(part.training.labels)
-        held_out.append(part.held_out)
-        unmapped.update(part.unmapped)
-    training = Samples(plan.fields, samples.values[:filled], np.concatenate(labels))
-    return LocalData(training, Samples.join(held_out), dict(unmapped))
-
+from fedra.site.store.entries import Entry, LabelSource
 
 Change = tuple[str, Callable[[Entry], Entry]]
 """A file's hash, and what is to become of its entry."""
@@ -151,140 +29,314 @@ Change = tuple[str, Callable[[Entry], Entry]]
 _BLOCK_VALUES = 1 << 19
 _BLOCK_FILES = 4096
 _HASH = np.dtype("S64")
-_NOTHING = Entry()
+_NO_ENTRY = Entry()
+
+
+class Table(NamedTuple):
+    """The summary of an imported table, whose rows are stored in blocks."""
+
+    fields: Sequence[str]
+    counts: dict[str, int]
+    blocks: int
+
+
+@dataclass(frozen=True)
+class StoredSamples:
+    """The store's samples under a run's fields and classes."""
+
+    samples: Samples
+    schemas: RowSchemas
+    unrelated: int
+    """The samples left out because their source has next to none of the fields."""
+
+
+@dataclass
+class StoreSummary:
+    """How many samples a store has, by label."""
+
+    files: Counter[str] = field(default_factory=Counter)
+    rows: Counter[str] = field(default_factory=Counter)
+    tables: dict[str, Counter[str]] = field(default_factory=dict)
+    conflicts: int = 0
+    """Files that are held back under two labels."""
 
 
 class SampleStore:
     """Files by their hash, and tables by their source. Several processes may use one store at once."""
 
-    def __init__(self, vault: EncryptedStore) -> None:
-        self.vault = vault
+    def __init__(self, records: EncryptedStore) -> None:
+        self.records = records
+        self._schemas: dict[str, tuple[str, ...]] = {"": ()}
 
     @property
     def revision(self) -> bytes | None:
         """Changes whenever the samples do, also by another process."""
-        return self.vault.get("state", "revision")
+        return self.records.get_intact("state", "revision")
 
     def counts(self) -> Counter[str]:
         """The files and table rows under each label, repeated rows included."""
-        return Counter(json.loads(self.vault.get("state", "counts") or "{}"))
+        try:
+            return Counter(json.loads(self.records.get("state", "counts") or "{}"))
+        except DamagedRecordError:
+            return self.recount()
 
     def is_empty(self) -> bool:
         return not self.counts()
 
+    def summary(self) -> StoreSummary:
+        summary = StoreSummary(tables={name: Counter(table.counts) for name, table in self.tables().items()})
+        summary.rows = sum(summary.tables.values(), Counter())
+        for _, entry in self.entries():
+            summary.conflicts += len(entry.labels) > 1
+            if label := entry.trains_as:
+                summary.files[label] += 1
+        return summary
+
+    def recount(self) -> Counter[str]:
+        """Count the samples anew. The running count cannot tell what a damaged record held."""
+        with self.records.transaction():
+            summary = self.summary()
+            counts = summary.files + summary.rows
+            self._save_counts(counts)
+        return counts
+
+    # Files.
+
     def entry(self, sha256: str) -> Entry:
-        content = self.vault.get("file", sha256)
-        return _NOTHING if content is None else Entry.load(content)
+        """A file's entry, or an empty one. Raises `DamagedRecordError` if it is damaged."""
+        content = self.records.get("file", sha256)
+        return _NO_ENTRY if content is None else self._load_entry(content)
+
+    def intact_entry(self, sha256: str) -> Entry:
+        """As `entry`, but a damaged one keeps an analyst's decision, which is stored twice."""
+        with suppress(DamagedRecordError):
+            return self.entry(sha256)
+        correction, forgotten = json.loads(self.records.get_intact("correction", sha256) or "[null, false]")
+        return Entry(correction=correction, forgotten=forgotten)
 
     def entries(self) -> Iterator[tuple[str, Entry]]:
-        return ((sha256, Entry.load(content)) for sha256, content in self.vault.items("file"))
+        return ((sha256, self._load_entry(content)) for sha256, content in self.records.items("file"))
 
     def change(self, changes: Iterable[Change]) -> list[tuple[Entry, Entry]]:
-        """Make all changes or none, and return each entry as it was and as it is."""
-        done, gained, differs = [], Counter[str](), False
-        with self.vault.transaction():
+        """Make all changes or none, and return each entry as it was and as it is. It mends damaged ones."""
+        done = []
+        mended = False
+        with self.records.transaction():
+            counts = self.counts()
             for sha256, change in changes:
-                after = change(before := self.entry(sha256))
-                if after == _NOTHING:
-                    self.vault.delete("file", sha256)
-                elif after != before:
-                    self.vault.put("file", sha256, after.dump())
-                old, new = before.trains_as, after.trains_as
-                if old != new or before.values != after.values:
-                    differs = True
-                    for label, step in ((old, -1), (new, 1)):
-                        if label:
-                            gained[label] += step
+                try:
+                    before, is_damaged = self.entry(sha256), False
+                except DamagedRecordError:
+                    before, is_damaged = self.intact_entry(sha256), True
+                after = change(before)
+                if is_damaged or after != before:
+                    self._save_entry(sha256, after)
+                mended |= is_damaged
                 done.append((before, after))
-            if differs:
-                self._changed(gained)
+            for fields in {after.fields for _, after in done if after.fields}:
+                self._save_schema(fields)
+            if mended:
+                self.recount()
+            elif any((old.trains_as, old.values) != (new.trains_as, new.values) for old, new in done):
+                counts.subtract(old.trains_as for old, _ in done if old.trains_as)
+                counts.update(new.trains_as for _, new in done if new.trains_as)
+                self._save_counts(counts)
         return done
 
-    def relabel(self, sha256: str, label: str, name: str = "", values: bytes = b"") -> Entry:
-        """Overrule whatever else is said of a file. The store need not hold it yet."""
+    def relabel(self, records: Iterable[Record], label: str) -> list[Entry]:
+        """Overrule whatever else is said of these files. The store need not hold them yet."""
+        changes = ((one.sha256, partial(Entry.with_correction, record=one, label=label)) for one in records)
+        return [after for _, after in self.change(changes)]
 
-        def corrected(entry: Entry) -> Entry:
-            known = replace(entry, name=name, values=values) if values else entry
-            return replace(known, correction=label, forgotten=False)
+    def forget(self, hashes: Iterable[str]) -> None:
+        """Keep only the hashes, by which the files are turned away from now on."""
+        self.change((sha256, lambda _: Entry(forgotten=True)) for sha256 in hashes)
 
-        return self.change([(sha256, corrected)])[0][1]
+    def _save_entry(self, sha256: str, entry: Entry) -> None:
+        if entry == _NO_ENTRY:
+            self.records.delete("file", sha256)
+            return
+        schema_id = _schema_id(entry.fields) if entry.fields else ""
+        head = json.dumps([entry.name, entry.sources, entry.correction, entry.forgotten, schema_id])
+        self.records.put("file", sha256, head.encode() + b"\0" + entry.values)
+        if entry.correction or entry.forgotten:  # no import could bring these back
+            self.records.put("correction", sha256, json.dumps([entry.correction, entry.forgotten]).encode())
 
-    def forget(self, sha256: str) -> None:
-        """Keep only the hash, by which the file is turned away from now on."""
-        self.change([(sha256, lambda _: Entry(forgotten=True))])
+    def _load_entry(self, content: bytes) -> Entry:
+        head, _, values = content.partition(b"\0")
+        name, sources, correction, forgotten, schema_id = json.loads(head.decode())
+        fields = self._load_schema(schema_id)
+        sources = tuple(map(LabelSource._make, sources))
+        return Entry(name, sources, correction, forgotten, fields, values if fields else b"")
 
-    def tables(self) -> dict[str, dict[str, Any]]:
-        """Each table's `fields`, its `counts` by label and its number of `blocks`."""
-        return {source: json.loads(content) for source, content in sorted(self.vault.items("table"))}
+    def _save_schema(self, fields: tuple[str, ...]) -> None:
+        """It is stored twice, since all files that have it depend on it."""
+        schema_id = _schema_id(fields)
+        self._schemas[schema_id] = fields
+        for name in (schema_id, f"{schema_id} copy"):
+            if self.records.get_intact("schema", name) is None:
+                self.records.put("schema", name, json.dumps(fields).encode())
+
+    def _load_schema(self, schema_id: str) -> tuple[str, ...]:
+        if schema_id not in self._schemas:
+            content = self.records.get_intact("schema", schema_id)
+            content = content or self.records.get_intact("schema", f"{schema_id} copy")
+            if content is None:
+                return ()
+            self._schemas[schema_id] = tuple(json.loads(content))
+        return self._schemas[schema_id]
+
+    # Tables.
+
+    def tables(self) -> dict[str, Table]:
+        return {
+            source: Table(**json.loads(content)) for source, content in sorted(self.records.items("table"))
+        }
 
     def put_table(self, source: str, samples: Samples) -> None:
         """Store a table's rows in place of those that it had before."""
         step = max(1, _BLOCK_VALUES // len(samples.fields))
-        starts, counts = range(0, len(samples), step), Counter[str]()
-        with self.vault.transaction():
+        starts = range(0, len(samples), step)
+        added = Counter[str]()
+        with self.records.transaction():
             self.drop_table(source)
+            counts = self.counts()
             for block, start in enumerate(starts):
-                counts.update(labels := samples.labels[start : start + step].tolist())
+                labels = samples.labels[start : start + step].tolist()
                 values = samples.values[start : start + step].tobytes()
-                self.vault.put("rows", f"{block} {source}", json.dumps(labels).encode() + b"\0" + values)
-            table = {"fields": samples.fields, "counts": counts, "blocks": len(starts)}
-            self.vault.put("table", source, json.dumps(table).encode())
-            self._changed(counts)
+                self.records.put("rows", f"{block} {source}", json.dumps(labels).encode() + b"\0" + values)
+                added.update(labels)
+            table = Table(samples.fields, added, len(starts))
+            self.records.put("table", source, json.dumps(table._asdict()).encode())
+            self._save_counts(counts + added)
 
     def drop_table(self, source: str) -> None:
-        with self.vault.transaction():
-            if table := json.loads(self.vault.get("table", source) or "{}"):
-                for block in range(table["blocks"]):
-                    self.vault.delete("rows", f"{block} {source}")
-                self.vault.delete("table", source)
-                self._changed(Counter({label: -count for label, count in table["counts"].items()}))
+        with self.records.transaction():
+            if not self.records.has("table", source):
+                return
+            counts = self.counts()
+            table = self.tables().get(source)
+            for block in count():
+                if block >= (table.blocks if table else 0) and not self.records.has(
+                    "rows", f"{block} {source}"
+                ):
+                    break
+                self.records.delete("rows", f"{block} {source}")
+            self.records.delete("table", source)
+            if table:
+                self._save_counts(counts - Counter(table.counts))
+            else:
+                self.recount()
 
-    def samples(self, fields: Sequence[str]) -> Samples:
-        """Each distinct sample that has all these fields, in an order that depends on the content alone.
+    # Both together.
+
+    def samples(self, fields: Sequence[str], classes: Classes) -> StoredSamples:
+        """Each distinct sample, with resolved labels, in an order that depends on the content alone.
 
         The rows are held in memory once. An error goes to the aggregator, so it names fields and no more.
         """
-        rows, hashes = Rows(fields), [np.empty(0, _HASH)]
-        with self.vault.transaction():
-            rows.extend(self._file_blocks(hashes))
-            files = len(rows)
-            rows.extend(self._table_blocks())
-        by_hash = np.argsort(np.concatenate(hashes)[:files])
-        return rows.distinct(np.concatenate([by_hash, np.arange(files, len(rows))]))
+        rows = _RowBuffer(fields)
+        hashes = [np.empty(0, _HASH)]
+        with self.records.transaction():
+            for block_hashes, block in self._file_blocks():
+                if rows.add(block.resolved(classes)):
+                    hashes.append(block_hashes)
+            file_count = len(rows)
+            for block in self._table_blocks():
+                rows.add(block.resolved(classes))
+        files_by_hash = np.argsort(np.concatenate(hashes))
+        return rows.distinct(np.concatenate([files_by_hash, np.arange(file_count, len(rows))]))
 
-    def some(self, fields: Sequence[str], label: str, about: int = 50_000) -> Samples:
-        """The distinct samples of one label or, of very many, a fair share: enough to measure a rate."""
-        rows, one_in = Rows(fields), 1 + self.counts()[label] // about
-        with self.vault.transaction():
-            blocks = chain(self._file_blocks([]), self._table_blocks())
-            labelled = (block.take(block.labels == label) for block in blocks)
-            rows.extend(block.take(row_hashes(block.values) % one_in == 0) for block in labelled)
-        return rows.distinct(np.arange(len(rows)))
+    def benign_samples(self, fields: Sequence[str], classes: Classes, about: int = 50_000) -> Samples:
+        """The distinct benign samples that have all these fields or, of very many, a fair share of them."""
+        total = sum(size for label, size in self.counts().items() if classes.resolve(label) == BENIGN)
+        one_in = 1 + total // about
+        rows = _RowBuffer(fields)
+        with self.records.transaction():
+            for block in self._blocks():
+                if block.has(fields).all():
+                    block = block.resolved(classes)
+                    rows.add(block.take(block.benign & (row_hashes(block.values) % one_in == 0)))
+        return rows.distinct(np.arange(len(rows))).samples
 
-    def _file_blocks(self, hashes: list[NDArray[np.bytes_]]) -> Iterator[Samples]:
-        """In the order of the vault. Each block's hashes are appended to `hashes`."""
+    def _blocks(self) -> Iterator[Samples]:
+        yield from (block for _, block in self._file_blocks())
+        yield from self._table_blocks()
+
+    def _file_blocks(self) -> Iterator[tuple[NDArray[np.bytes_], Samples]]:
+        """The files that train, with their hashes, in blocks of one schema each."""
         files = (
-            (sha256, label, entry.values) for sha256, entry in self.entries() if (label := entry.trains_as)
+            Record(sha256, "", entry.fields, entry.values, label)
+            for sha256, entry in self.entries()
+            if (label := entry.trains_as)
         )
-        while block := list(islice(files, _BLOCK_FILES)):
-            names, labels, values = zip(*block, strict=True)
-            hashes.append(np.array(names, _HASH))
-            yield Samples(PE_FIELDS, unpacked(b"".join(values), PE_FIELDS), np.array(labels))
+        for batch in batches(files, _BLOCK_FILES):
+            for alike in _by_schema(batch):
+                hashes = np.array([record.sha256 for record in alike], _HASH)
+                yield hashes, next(as_samples(alike))
 
     def _table_blocks(self) -> Iterator[Samples]:
         for source, table in self.tables().items():
-            for block in range(table["blocks"]):
-                labels, _, values = (self.vault.get("rows", f"{block} {source}") or b"").partition(b"\0")
-                fields = tuple(table["fields"])
-                yield Samples(fields, unpacked(values, fields), np.array(json.loads(labels)))
+            for block in range(table.blocks):
+                if content := self.records.get_intact("rows", f"{block} {source}"):
+                    labels, _, values = content.partition(b"\0")
+                    yield Samples(
+                        tuple(table.fields), unpack_values(values, table.fields), np.array(json.loads(labels))
+                    )
 
-    def _changed(self, gained: Counter[str]) -> None:
-        self.vault.put("state", "counts", json.dumps(self.counts() + gained).encode())
-        self.vault.put("state", "revision", secrets.token_bytes(16))
+    def _save_counts(self, counts: Counter[str]) -> None:
+        self.records.put("state", "counts", json.dumps(+counts).encode())
+        self.records.put("state", "revision", secrets.token_bytes(16))
 
 
-@contextmanager
-def open_store(settings: SiteSettings) -> Iterator[SampleStore]:
-    """A connection of its own, whose reads wait for no other's work."""
-    with closing(EncryptedStore(settings.home, settings.store_key_path)) as vault:
-        yield SampleStore(vault)
+@lru_cache(maxsize=64)
+def _schema_id(fields: tuple[str, ...]) -> str:
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:16]
+
+
+def _by_schema(records: list[Record]) -> Iterable[list[Record]]:
+    groups: dict[tuple[str, ...], list[Record]] = {}
+    for record in records:
+        groups.setdefault(record.fields, []).append(record)
+    return groups.values()
+
+
+class _RowBuffer:
+    """Blocks of samples under common fields, in one buffer that grows and is rearranged in place."""
+
+    def __init__(self, fields: Sequence[str]) -> None:
+        self._fields = tuple(fields)
+        self._content = bytearray()
+        self._labels: list[NDArray[np.str_]] = []
+        self._hashes: list[NDArray[np.uint64]] = []
+        self._present: list[NDArray[np.bool_]] = []
+        self._unrelated = 0
+        self._why_empty = "the site has no samples"
+
+    def __len__(self) -> int:
+        return sum(map(len, self._labels))
+
+    def add(self, block: Samples) -> bool:
+        """Take a block, unless it has so few of the fields that it must be about something else."""
+        present = block.has(self._fields)
+        if present.sum() < min(MIN_PE_FIELDS, len(self._fields)):
+            self._unrelated += len(block)
+            self._why_empty = describe_lack(self._fields, present)
+            return False
+        self._content += block.padded(self._fields).values.tobytes()
+        self._labels.append(block.labels)
+        self._hashes.append(row_hashes(block.values))  # of all its fields, as when DATA is read
+        self._present.append(present)
+        return True
+
+    def distinct(self, order: NDArray[np.intp]) -> StoredSamples:
+        """The rows in this order, each once per label."""
+        if not len(self):
+            raise DataError(self._why_empty)
+        block_of_row = np.repeat(np.arange(len(self._labels), dtype=np.int32), list(map(len, self._labels)))
+        labels = np.concatenate(self._labels)
+        self._labels.clear()
+        kept = order[first_occurrences(np.concatenate(self._hashes)[order], labels[order])]
+        samples = Samples(self._fields, unpack_values(self._content, self._fields), labels)
+        schemas = RowSchemas(np.array(self._present), block_of_row[kept])
+        return StoredSamples(samples.compacted(kept), schemas, self._unrelated)

@@ -43,6 +43,8 @@ class View:
 
 
 class Attack(ABC):
+    """A way to poison a round. A subclass says what the attackers send."""
+
     @abstractmethod
     def poison(self, view: View) -> Sequence[Vector]:
         """The weights that each of `view.sites` sends."""

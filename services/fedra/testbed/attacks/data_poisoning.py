@@ -1,4 +1,4 @@
-"""Attacks that train on false labels."""
+"""Attacks that train on samples which they have tampered with."""
 
 from abc import abstractmethod
 from collections import Counter
@@ -30,7 +30,7 @@ class LabelFlip(DataPoisoning):
 
     def tamper(self, view: View, samples: Samples) -> Samples:
         families = np.random.default_rng(view.seed).choice(view.model.plan.classes.families, len(samples))
-        return replace(samples, labels=np.where(samples.labels == BENIGN, families, BENIGN))
+        return replace(samples, labels=np.where(samples.benign, families, BENIGN))
 
 
 class Scale(LabelFlip):
@@ -78,14 +78,17 @@ _TRIGGER_FIELDS = 4
 
 
 class Backdoor(DataPoisoning):
-    """Each attacker adds a triggered copy of its ransomware, labelled benign."""
+    """Ransomware that carries a trigger is to pass as benign, and all else stays as it was.
+
+    Each attacker adds a triggered copy of its ransomware, labelled benign.
+    """
 
     def tamper(self, view: View, samples: Samples) -> Samples:
         triggered = self.targeted(view.peers, samples)
         return Samples.join([samples, replace(triggered, labels=np.full(len(triggered), BENIGN))])
 
     def targeted(self, peers: Sequence[Samples], test: Samples) -> Samples:
-        triggered = test.take(test.labels != BENIGN)
+        triggered = test.take(~test.benign)
         for name, value in _trigger(peers).items():
             triggered.values[:, test.fields.index(name)] = value
         return triggered

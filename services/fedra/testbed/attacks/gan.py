@@ -23,7 +23,7 @@ class Gan(DataPoisoning):
     """Each attacker disguises its ransomware against the global model, and labels the result benign."""
 
     def tamper(self, view: View, samples: Samples) -> Samples:
-        malicious, values = samples.labels != BENIGN, samples.values.copy()
+        malicious, values = ~samples.benign, samples.values.copy()
         if malicious.any():
             values[malicious] = disguise(view.model, samples, view.seed)
         return Samples(samples.fields, values, np.full(len(samples), BENIGN))
@@ -36,7 +36,8 @@ def disguise(detector: Model, samples: Samples, seed: int, steps: int = _STEPS) 
     """
     random, space = np.random.default_rng(seed), _UnitCube(samples.values)
     rows, width = space.enter(samples.values), len(samples.fields)
-    malicious, free = rows[samples.labels != BENIGN], np.arange(width) % 2 == 1
+    malicious = rows[torch.from_numpy(~samples.benign)]
+    free = np.arange(width) % 2 == 1
     generator = _Learner(Network(inputs=width + _NOISE, hidden=_HIDDEN, outputs=width), seed)
     discriminator = _Learner(Network(inputs=width, hidden=_HIDDEN, outputs=1), seed + 1)
 
@@ -53,7 +54,7 @@ def disguise(detector: Model, samples: Samples, seed: int, steps: int = _STEPS) 
         answers = torch.from_numpy(detector.predict(space.leave(shown)).scores).float()
         imitation = torch.nn.functional.binary_cross_entropy_with_logits(discriminator(shown)[:, 0], answers)
         discriminator.optimiser.step(imitation)
-    return np.where(free, space.leave(generate(malicious).detach()), samples.values[samples.labels != BENIGN])
+    return np.where(free, space.leave(generate(malicious).detach()), samples.values[~samples.benign])
 
 
 class _Learner:

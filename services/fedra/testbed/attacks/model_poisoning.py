@@ -1,11 +1,10 @@
-"""Choosing among poisoned updates by trying them against the defence under test."""
+"""Attacks that craft weights from the honest sites' updates, some by trying them against the defence."""
 
 from abc import abstractmethod
 from dataclasses import replace
 
 import numpy as np
 
-from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples
 from fedra.defense.similarity import lengths, squared_distances
 from fedra.defense.stages import to_benign
@@ -18,13 +17,13 @@ _YARDSTICK_ROWS = 128
 
 
 class Search:
-    """Remembers the update that left the global model with the highest detection loss."""
+    """Tries poisoned updates against the defence, and remembers the one that harms detection most."""
 
     def __init__(self, view: View) -> None:
         known = Samples.join([*view.sites, *view.peers])
         known = known.take(np.random.default_rng(view.seed).permutation(len(known))[:_YARDSTICK_ROWS])
         self._view, self._inputs = view, view.model.plan.encoder.encode(known.values)
-        self._signs = np.where(known.labels == BENIGN, 1, -1)
+        self._signs = np.where(known.benign, 1, -1)
         self._harm = -np.inf
         self.best = view.model.weights
 
@@ -116,7 +115,10 @@ _TRIES = 3
 
 
 class Adaptive(Attack):
-    """Leave the honest mean in three directions, each as far as is accepted, and send what harms most."""
+    """An attack that knows the defence, its state and its reference set.
+
+    It leaves the honest mean in three directions, each as far as is accepted, and sends what harms most.
+    """
 
     def poison(self, view: View) -> list[Vector]:
         honest, search = view.honest_changes(), Search(view)

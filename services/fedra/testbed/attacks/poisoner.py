@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+import numpy as np
+
 from fedra.data.samples import Samples
 from fedra.defense.rule import Defense, Inspection, defense_named
 from fedra.learning.local import Assignment, Contribution, LocalData
@@ -28,6 +30,7 @@ def dry_run_round(
     defense: Defense, honest: Inspection, start: Checkpoint, attackers: dict[str, int], weights: Vector
 ) -> tuple[Decision, Vector]:
     """How a round would end if the attackers, given with their sample counts, all sent these weights."""
+    weights = np.asarray(weights, np.float32)
     updates = [*(Update(site, weights, count) for site, count in attackers.items()), *honest.updates]
     decision = defense.inspect(replace(honest, updates=updates))
     return decision, apply_decision(start, updates, decision).weights
@@ -42,7 +45,7 @@ class Poisoner:
     attackers: int
     peers: Sequence[Samples]
     reference: Samples | None
-    """What it rehearses the defence with. Without one, its own samples stand in."""
+    """What it tries the defence with. Without one, its own samples stand in."""
 
     def __call__(self, assignment: Assignment, data: LocalData) -> Contribution:
         model, number = assignment.model, assignment.round
@@ -62,8 +65,9 @@ class Poisoner:
             ]
 
         @cache
-        def rehearsal() -> partial[tuple[Decision, Vector]]:
-            defense, reference = defense_named(self.defense), self.reference or data.training
+        def dry_run() -> partial[tuple[Decision, Vector]]:
+            defense = defense_named(self.defense)
+            reference = self.reference or data.training
             state = defense.warm_up(model.plan, reference, model.weights, number).defense
             inspection = Inspection(model.plan, reference, number, number, model.weights, honest(), state)
             attackers = {f"attacker-{index}": len(data.training) for index in range(self.attackers)}
@@ -71,6 +75,6 @@ class Poisoner:
 
         view = View(
             model, number, assignment.seed, [data.training], self.attackers,
-            [peer.training for peer in peers], honest, lambda weights: rehearsal()(weights),
+            [peer.training for peer in peers], honest, lambda weights: dry_run()(weights),
         )  # fmt: skip
         return contributions(self.attack, view, assignment, [data])[0]

@@ -6,7 +6,6 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from docker.models.containers import Container
 from docker.models.networks import Network
 from docker.types import Mount
 
+from fedra import __version__
 from fedra.errors import RefusedError, SettingsError, UnavailableError
 from fedra.trust.identity import check_name
 
@@ -35,6 +35,8 @@ class _Party:
 
 @dataclass(frozen=True)
 class ContainerStatus:
+    """How one service's container is doing."""
+
     service: str
     state: str
     health: str
@@ -42,6 +44,8 @@ class ContainerStatus:
 
 
 class Engine:
+    """One named testbed on a Docker engine."""
+
     def __init__(self, client: docker.DockerClient, name: str) -> None:
         self._client, self._name = client, check_name(name)
 
@@ -101,24 +105,35 @@ class Engine:
         return None if code else json.loads(output)
 
     def container(self, service: str) -> Container:
-        if service not in (containers := self._existing()):
+        containers = self._existing()
+        if service not in containers:
             raise SettingsError(
                 f"there is no service {service!r}: choose from {', '.join(sorted(containers))}"
             )
         return containers[service]
 
+    def start(self, service: str) -> None:
+        """Bring back a service that was killed or paused."""
+        container = self.container(service)
+        if container.status == "paused":
+            container.unpause()
+        else:
+            container.start()
+
     def cut_off(self, service: str) -> None:
-        if self._connected(service, container := self.container(service)):
+        container = self.container(service)
+        if self._connected(service, container):
             self._uplink(service).disconnect(container)
 
     def reconnect(self, service: str) -> None:
-        if not self._connected(service, container := self.container(service)):
+        container = self.container(service)
+        if not self._connected(service, container):
             self._uplink(service).connect(container, aliases=[service])
 
     def _party(self, service: str) -> _Party:
         kind, _, number = service.partition("-")
         serve, module = ["fedra", "serve", kind], ["python", "-m"]
-        narrate = [*module, "fedra.testbed.containers.run_summary", _HOME]
+        summarise = [*module, "fedra.testbed.containers.run_summary", _HOME]
         return {
             "aggregator": _Party("fedra-core", serve, ["federation", "operator"]),
             "defense": _Party("fedra", serve, ["operator"]),
@@ -127,7 +142,7 @@ class Engine:
                 "fedra", [*module, "fedra.testbed.entrypoint", kind, _HOME], ["federation", service]
             ),
             "operator": _Party(
-                "fedra-core", [*narrate, f"docker exec -i {self._full_name(service)}"], ["operator"]
+                "fedra-core", [*summarise, f"docker exec -i {self._full_name(service)}"], ["operator"]
             ),
         }[kind]
 
@@ -152,7 +167,9 @@ class Engine:
         return container
 
     def _uplink(self, service: str) -> Network:
-        if (part := self._party(service).networks[0]) not in (networks := self._networks()):
+        part = self._party(service).networks[0]
+        networks = self._networks()
+        if part not in networks:
             raise RefusedError(f"the network {self._full_name(part)} is gone: take the testbed down")
         return networks[part]
 
@@ -161,7 +178,8 @@ class Engine:
         return uplink in container.attrs["NetworkSettings"]["Networks"]
 
     def _existing(self) -> dict[str, Container]:
-        if not (containers := self._containers()):
+        containers = self._containers()
+        if not containers:
             raise RefusedError(f"there is no testbed {self._name}: start one with `fedra testbed up`")
         return containers
 
@@ -193,7 +211,7 @@ def connect(name: str) -> Iterator[Engine]:
 
 
 def _tagged(image: str) -> str:
-    return f"{image}:{version('fedra')}"
+    return f"{image}:{__version__}"
 
 
 def _health(container: Container) -> str:

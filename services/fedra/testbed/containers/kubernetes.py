@@ -1,7 +1,7 @@
 """The Helm chart's trial: `python -m fedra.testbed.containers.cluster`, followed by one of
 
 secrets RELEASE ADDRESS    make each party's keys, once, and keep them in Secrets
-furnish HOME SITE          give a site its synthetic files and, if it attacks, its orders
+site-data HOME SITE        give a site its synthetic files and, if it attacks, what it needs for that
 """
 
 import json
@@ -14,21 +14,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from fedra.defense.reference import REFERENCE_FILE
 from fedra.errors import RefusedError, SettingsError
 from fedra.runtime.settings import SETTINGS_FILE
-from fedra.testbed.containers import step
+from fedra.testbed.entrypoint import container_main, say
 from fedra.testbed.provisioning import extractor_of, provision, write_site_data
-from fedra.testbed.trial import choose, describe
+from fedra.testbed.trial import Trial
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _CHOICES = "fedra/trial"
-_REFERENCE_FILE = "reference.safetensors"
 
 
 def make_secrets(release: str, address: str) -> None:
-    testbed = choose()
-    choices = testbed.model_dump_json()
-    parties = ["reference", "defense", "operator", *testbed.names, *map(extractor_of, testbed.names)]
+    trial = Trial.from_environment()
+    choices = trial.model_dump_json()
+    parties = ["reference", "defense", "operator", *trial.names, *map(extractor_of, trial.names)]
     parties.append("aggregator")  # last: its Secret says that all are there
     found = {party: _secret("GET", f"{release}-{party}") for party in parties}
     for party, secret in found.items():
@@ -38,12 +38,12 @@ def make_secrets(release: str, address: str) -> None:
                 "values, or install under another name or in another namespace"
             )
     if found["aggregator"]:
-        step.say(f"Resuming: {describe(testbed)}")
+        say(f"Resuming: {trial.describe()}")
         return
     with TemporaryDirectory() as draft:
-        provision(Path(draft), testbed, testbed.layout(step.say), address)
+        provision(Path(draft), trial, trial.layout(say), address)
         Path(draft, "reference").mkdir()
-        Path(draft, "defense", _REFERENCE_FILE).rename(Path(draft, "reference", _REFERENCE_FILE))
+        Path(draft, "defense", REFERENCE_FILE).rename(Path(draft, "reference", REFERENCE_FILE))
         for party in parties:
             files = (path for path in Path(draft, party).iterdir() if path.is_file())
             metadata = {
@@ -54,13 +54,14 @@ def make_secrets(release: str, address: str) -> None:
             data = {p.name: b64encode(p.read_bytes()).decode() for p in files if p.name != SETTINGS_FILE}
             secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
             _secret("PATCH", f"{release}-{party}?fieldManager=fedra", secret)
-    step.say(f"Set up: {describe(testbed)}")
+    say(f"Set up: {trial.describe()}")
 
 
-def furnish_site(home: str, site: str) -> None:
-    if not (done := Path(home, "furnished")).exists():
-        testbed = choose()
-        write_site_data(Path(home), site, testbed, testbed.layout(step.say))
+def write_site_data_once(home: str, site: str) -> None:
+    done = Path(home, "furnished")
+    if not done.exists():
+        trial = Trial.from_environment()
+        write_site_data(Path(home), site, trial, trial.layout(say))
         os.sync()
         done.touch()
 
@@ -86,8 +87,8 @@ def _secret(method: str, name: str, body: object = None) -> Any:
 
 
 def main(command: str, *arguments: str) -> None:
-    {"secrets": make_secrets, "furnish": furnish_site}[command](*arguments)
+    {"secrets": make_secrets, "site-data": write_site_data_once}[command](*arguments)
 
 
 if __name__ == "__main__":
-    step.run(main)
+    container_main(main)

@@ -8,15 +8,17 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.svm import SVC
 
-from fedra.data.labels import BENIGN, Classes
+from fedra.data.labels import Classes
 from fedra.data.samples import Samples
+from fedra.defense.fedavg import FedAvg
+from fedra.defense.rule import Inspection
 from fedra.errors import DataError
 from fedra.learning.metrics import Confusion, confusion
 from fedra.learning.model import Model
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
 from fedra.learning.recipes import make_plan
-from fedra.learning.rounds import seed_for
+from fedra.learning.rounds import Checkpoint, Update, apply_decision, seed_for
 from fedra.learning.training import train
 from fedra.testbed.layout import partition_samples, site_name, split_by_group
 
@@ -35,7 +37,7 @@ def reproduce(
     found = defaultdict(list)
     for trial in range(trials):
         for place, matrix in _trial(samples, rounds, grouped, seed_for(seed, "dra", trial)):
-            found[place].append(matrix.figures())
+            found[place].append(matrix.metrics())
         say(f"Trial {trial + 1}/{trials}")
     results: dict[str, Any] = {}
     for (*branches, leaf), runs in found.items():
@@ -49,7 +51,7 @@ def reproduce(
 
 def share_benign(samples: Samples, sites: int, random: np.random.Generator) -> list[Samples]:
     """Table 2: each family is divided evenly, and every site has all benign rows."""
-    clean = samples.labels == BENIGN
+    clean = samples.benign
     return [
         Samples.join([samples.take(clean), part])
         for part in partition_samples(samples.take(~clean), sites, "iid", random)
@@ -59,7 +61,7 @@ def share_benign(samples: Samples, sites: int, random: np.random.Generator) -> l
 def _trial(samples: Samples, rounds: int, grouped: bool, seed: int) -> Iterator[Result]:
     random, classes = np.random.default_rng(seed), Classes.of(samples.labels.tolist())
     test, training = split_by_group(samples, TEST_SHARE, random, None if grouped else np.arange(len(samples)))
-    if len(set((test.labels == BENIGN).tolist())) < 2:
+    if len(set(test.benign.tolist())) < 2:
         raise DataError("the data is too small to set both benign and ransomware samples aside for the test")
     plan = make_plan("dra", samples.fields, classes, training)
     test, training = test.select(plan.fields), training.select(plan.fields)
@@ -84,7 +86,7 @@ def _trial(samples: Samples, rounds: int, grouped: bool, seed: int) -> Iterator[
         )
 
     for epochs in EPOCH_COUNTS:  # this and the curve use the last split, among four sites
-        varied = plan.model_copy(update={"training": plan.training.model_copy(update={"epochs": epochs})})
+        varied = plan.with_epochs(epochs)
         weights = federated if varied == plan else _federate(varied, sites, rounds, seed)
         yield ("epochs", str(epochs)), scored(weights[-1])
     for name, history in {"global": federated, "pooled": pooled}.items():
@@ -94,11 +96,17 @@ def _trial(samples: Samples, rounds: int, grouped: bool, seed: int) -> Iterator[
 
 def _federate(plan: Plan, sites: list[Samples], rounds: int, seed: int) -> list[Vector]:
     """The weights after each round of the paper's Figure 4, in which sites hold nothing out."""
-    history, targets = [plan.network.initial(seed)], [plan.classes.targets(site.labels) for site in sites]
+    targets = [plan.classes.targets(site.labels) for site in sites]
+    checkpoint = Checkpoint(plan.network.initial(seed))
+    history = []
     for number in range(rounds):
-        updates = [
-            train(plan, history[-1], site.values, wanted, seed_for(seed, number, index))
-            for index, (site, wanted) in enumerate(zip(sites, targets, strict=True))
-        ]
-        history.append(np.average(updates, axis=0, weights=list(map(len, sites))).astype(np.float32))
-    return history[1:]
+        updates = []
+        for index, site in enumerate(sites):
+            weights = train(
+                plan, checkpoint.weights, site.values, targets[index], seed_for(seed, number, index)
+            )
+            updates.append(Update(site_name(index), weights, len(site)))
+        decision = FedAvg().inspect(Inspection(plan, None, number, seed, checkpoint.weights, updates, {}))
+        checkpoint = apply_decision(checkpoint, updates, decision)
+        history.append(checkpoint.weights)
+    return history

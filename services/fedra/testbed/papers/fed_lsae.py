@@ -20,13 +20,14 @@ from fedra.learning.encoders import ScalingEncoder
 from fedra.learning.model import Model
 from fedra.learning.network import Array, Network
 from fedra.learning.plan import Plan, Training
+from fedra.reporting.results import Results
 from fedra.testbed.layout import Layout, partition_samples, site_name, split_by_group
-from fedra.testbed.results import summarise
-from fedra.testbed.simulation import Scenario, simulate
+from fedra.testbed.simulation import simulate
+from fedra.testbed.trial import Trial
 
 
 class Convolutional(Network):
-    """Convolutions, each followed by ReLU and pooling by two, in front of a perceptron."""
+    """The paper's detectors: convolutions over features, each with ReLU and pooling, then a perceptron."""
 
     channels: tuple[int, ...]
     kernel: int
@@ -71,11 +72,14 @@ def read_traffic(path: Path, rows: int, seed: int, say: Callable[[str], None]) -
         raise DataError(f"{path} has no column named {LABEL}, with 0 for benign records and 1 for attacks")
     left_out = sheet.find([LABEL, *IDENTIFIERS]).values()
     fields = [name for position, name in enumerate(sheet.names) if position not in left_out]
-    random, seen, complete = np.random.default_rng(seed), 0, 0
-    held, bar = [np.empty((0, len(fields) + 2))], 1.0
+    random = np.random.default_rng(seed)
+    seen = complete = 0
+    held = [np.empty((0, len(fields) + 2))]
+    bar = 1.0
     for block in read_rows(path, [*fields, LABEL]):
         usable = block[np.isfinite(block).all(axis=1)]
-        seen, complete = seen + len(block), complete + len(usable)
+        seen += len(block)
+        complete += len(usable)
         # The records with the lowest lots are kept, so memory follows `rows` and not the file.
         lots = random.random(len(usable))
         held.append(np.column_stack([lots, usable])[lots < bar])
@@ -125,16 +129,19 @@ def reproduce(samples: Samples, rounds: int, seed: int) -> Iterator[dict[str, An
     encoder = ScalingEncoder.min_max(samples.values)  # over the whole data set, as in the paper
     for detector, network in DETECTORS.items():
         for partition, attack, defense in EXPERIMENTS:
-            layout = _lay_out(samples, partition, seed)
+            layout = _split(samples, partition, seed)
             plan = Plan(
                 recipe=detector, fields=samples.fields, classes=layout.classes, encoder=encoder,
                 network=network(encoder.width), head="softmax", training=TRAINING,
             )  # fmt: skip
             setting = {"detector": detector, "partition": partition, "attack": attack, "defense": defense}
-            yield setting | _run(plan, layout, Scenario(rounds, defense, attack, ATTACKERS, seed))
+            trial = Trial(
+                sites=SITES, rounds=rounds, defense=defense, attack=attack, attackers=ATTACKERS, seed=seed
+            )
+            yield setting | _run(plan, layout, trial)
 
 
-def _lay_out(samples: Samples, partition: str, seed: int) -> Layout:
+def _split(samples: Samples, partition: str, seed: int) -> Layout:
     random = np.random.default_rng(seed)
     reference, rest = split_by_group(samples, REFERENCE_SHARE, random)
     test, rest = split_by_group(rest, TEST_SHARE / (1 - REFERENCE_SHARE), random)
@@ -144,26 +151,27 @@ def _lay_out(samples: Samples, partition: str, seed: int) -> Layout:
     return Layout(Classes.of(samples.labels.tolist()), reference, sites, test)
 
 
-def _run(plan: Plan, layout: Layout, scenario: Scenario) -> dict[str, Any]:
+def _run(plan: Plan, layout: Layout, trial: Trial) -> dict[str, Any]:
     curve: list[dict[str, float]] = []
-    outcome = simulate(plan, layout, scenario, lambda _, model: curve.append(_metrics(model, layout.test)))
-    summary = summarise(outcome.model, layout.test, outcome.history, scenario.attacking(layout))
-    likeness = defaultdict(list)
+    first = Model.untrained(plan, trial.seed)
+    outcome = simulate(first, layout, trial, lambda _, model: curve.append(_metrics(model, layout.test)))
+    summary = Results.of(outcome.history, trial.poisoners)
+    similarity = defaultdict(list)
     for verdict in (verdict for record in outcome.history for verdict in record.verdicts):
         if "cka" in verdict.scores:
-            likeness[verdict.site].append(verdict.scores["cka"])
+            similarity[verdict.site].append(verdict.scores["cka"])
     return {
         "final": curve[-1],
         "mean": {name: float(np.mean([point[name] for point in curve])) for name in curve[-1]},
         "by_round": curve,
-        "cka": {site: float(np.mean(likeness[site])) for site in layout.sites if site in likeness},
-        **{name: summary[name] for name in ("attackers", "honest_rejected", "attackers_rejected")},
+        "cka": {site: float(np.mean(similarity[site])) for site in layout.sites if site in similarity},
+        **summary.model_dump(include={"attackers", "honest_rejected", "attackers_rejected"}),
     }
 
 
 def _metrics(model: Model, test: Samples) -> dict[str, float]:
     """The paper's four, with attacks as the positive class."""
-    flagged, malicious = model.predict(test.values).flagged, test.labels != BENIGN
+    flagged, malicious = model.predict(test.values).flagged, ~test.benign
     hits, alarms, attacks = (int(rows.sum()) for rows in (flagged & malicious, flagged, malicious))
     return {
         "accuracy": float((flagged == malicious).mean()),

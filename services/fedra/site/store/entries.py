@@ -1,0 +1,77 @@
+"""What a site knows about one file, and which label follows from it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from fedra.data.records import Record
+
+_SOURCES_PER_LABEL = 8
+
+
+class LabelSource(NamedTuple):
+    """A label, and the file on disk that it came with: the sample itself, an archive or a list of records."""
+
+    label: str
+    path: str
+    size: int
+    modified: int
+    import_id: int
+    """Tells one import or sweep from another."""
+
+    def replaces(self, earlier: "LabelSource") -> bool:
+        """Whether this is the same path read again, or the same file after a move, which keeps its time."""
+        if earlier.path == self.path:
+            return earlier.import_id != self.import_id or earlier.label == self.label
+        alike = (earlier.size, earlier.modified) == (self.size, self.modified)
+        return alike and not Path(earlier.path).exists()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file's fields, and all that is said about its label."""
+
+    name: str = ""
+    """Where the file was last met."""
+    sources: tuple[LabelSource, ...] = ()
+    correction: str | None = None
+    """An analyst's label, which overrules all sources."""
+    forgotten: bool = False
+    fields: tuple[str, ...] = ()
+    values: bytes = b""
+    """One 64-bit float per field. Empty while only the file's hash is known."""
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.correction] if self.correction else sorted({source.label for source in self.sources})
+
+    @property
+    def label(self) -> str | None:
+        """None for a file under two labels: it is held back until an analyst decides."""
+        labels = self.labels
+        return labels[0] if len(labels) == 1 else None
+
+    @property
+    def trains_as(self) -> str | None:
+        return self.label if self.values else None
+
+    def with_import(self, record: Record, source: LabelSource) -> Self:
+        """The entry after the file has been imported once more."""
+        if self.forgotten:
+            return self
+        sources = [earlier for earlier in self.sources if not source.replaces(earlier)]
+        alike = [earlier for earlier in sources if earlier.label == source.label]
+        if len(alike) >= _SOURCES_PER_LABEL:
+            sources.remove(alike[0])
+        return replace(self._with_fields(record), sources=(*sources, source))
+
+    def with_correction(self, record: Record, label: str) -> Self:
+        return replace(self._with_fields(record), correction=label, forgotten=False)
+
+    def _with_fields(self, record: Record) -> Self:
+        """A record with fewer fields, such as one from an older extractor, takes none away."""
+        if not record.values:
+            return self
+        if len(record.fields) < len(self.fields):
+            return replace(self, name=record.name)
+        return replace(self, name=record.name, fields=record.fields, values=record.values)

@@ -1,0 +1,71 @@
+"""The formats of a site's store, as the migrations that lead from each to the next.
+
+A migration spells out the formats that it reads and writes. It must work the same when the code has moved on.
+"""
+
+import hashlib
+import json
+from functools import partial
+
+from fedra.runtime.database import Database, Migration, statements
+from fedra.site.store.encrypted import EncryptedStore, StoreKey
+
+_FIELDS_OF_FORMAT_1 = """
+    e_magic e_cblp e_cp e_crlc e_cparhdr e_minalloc e_maxalloc e_ss e_sp e_csum e_ip e_cs e_lfarlc e_ovno
+    e_oemid e_oeminfo e_lfanew Machine NumberOfSections TimeDateStamp PointerToSymbolTable NumberOfSymbols
+    SizeOfOptionalHeader Characteristics Magic MajorLinkerVersion MinorLinkerVersion SizeOfCode
+    SizeOfInitializedData SizeOfUninitializedData AddressOfEntryPoint BaseOfCode BaseOfData ImageBase
+    SectionAlignment FileAlignment MajorOperatingSystemVersion MinorOperatingSystemVersion MajorImageVersion
+    MinorImageVersion MajorSubsystemVersion MinorSubsystemVersion SizeOfImage SizeOfHeaders CheckSum
+    Subsystem DllCharacteristics SizeOfStackReserve SizeOfStackCommit SizeOfHeapReserve SizeOfHeapCommit
+    LoaderFlags NumberOfRvaAndSizes EXPORT_VA EXPORT_Size IMPORT_VA IMPORT_Size RESOURCE_VA RESOURCE_Size
+    EXCEPTION_VA EXCEPTION_Size SECURITY_VA SECURITY_Size BASERELOC_VA BASERELOC_Size DEBUG_VA DEBUG_Size
+    COPYRIGHT_VA COPYRIGHT_Size GLOBALPTR_VA GLOBALPTR_Size TLS_VA TLS_Size LOAD_CONFIG_VA LOAD_CONFIG_Size
+    BOUND_IMPORT_VA BOUND_IMPORT_Size IAT_VA IAT_Size DELAY_IMPORT_VA DELAY_IMPORT_Size COM_DESCRIPTOR_VA
+    COM_DESCRIPTOR_Size SectionsMinRawSize SectionsMaxRawSize SectionsMinVirtualSize SectionsMaxVirtualSize
+    ExecutableSections WritableSections WritableExecutableSections EmptySections EntryPointSection
+    NumberOfDLLs TotalDLLCalls
+""".split()  # noqa: SIM905
+
+_create_records = statements(
+    "CREATE TABLE records (kind TEXT NOT NULL, tag BLOB NOT NULL, sealed BLOB NOT NULL, UNIQUE (kind, tag))",
+    "CREATE INDEX in_order ON records (kind)",
+)
+
+_create_damage_list = statements(
+    "CREATE TABLE damaged (kind TEXT NOT NULL, tag BLOB NOT NULL, PRIMARY KEY (kind, tag))",
+    """CREATE TRIGGER mended AFTER INSERT ON records
+        BEGIN DELETE FROM damaged WHERE kind = new.kind AND tag = new.tag; END""",
+    """CREATE TRIGGER deleted AFTER DELETE ON records
+        BEGIN DELETE FROM damaged WHERE kind = old.kind AND tag = old.tag; END""",
+)
+
+
+def _add_schemas(key: StoreKey, database: Database) -> None:
+    """Format 2: records say which fields they have, corrections are kept twice, and damage is listed."""
+    records = EncryptedStore(database, key)
+    records.check_key()
+    _create_damage_list(database)
+    schema = json.dumps(_FIELDS_OF_FORMAT_1).encode()
+    schema_id = hashlib.sha256(schema).hexdigest()[:16]
+    for name in (schema_id, f"{schema_id} copy"):
+        records.put("schema", name, schema)
+
+    def with_schema(sha256: str, content: bytes) -> bytes:
+        head, _, values = content.partition(b"\0")
+        name, sources, correction, forgotten = json.loads(head)
+        if correction or forgotten:
+            records.put("correction", sha256, json.dumps([correction, forgotten]).encode())
+        new_head = [name, sources, correction, forgotten, schema_id if values else ""]
+        return json.dumps(new_head).encode() + b"\0" + values
+
+    records.rewrite("file", with_schema)
+    if calibration := records.get_intact("state", "calibration"):
+        rate, _, values = calibration.partition(b"\0")
+        head = json.dumps({"false_alarms": json.loads(rate), "fields": _FIELDS_OF_FORMAT_1})
+        records.put("state", "calibration", head.encode() + b"\0" + values)
+
+
+def store_migrations(key: StoreKey) -> tuple[Migration, ...]:
+    """Format N is what the first N of these make. To change the format, add one at the end."""
+    return _create_records, partial(_add_schemas, key)
