@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# The default index has only torch's CUDA build for Linux, which is several GB larger. Empty leaves this out.
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -8,8 +10,10 @@ INSTALLED := .venv/installed
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) deploy/check_system.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --no-deps $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) $$(grep ^torch== constraints.txt)
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: setup
@@ -19,11 +23,11 @@ test: setup
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
 test-faults test-compose test-kube: test-%: setup
-	$(BIN)/pytest --quiet -m $*
+	$(BIN)/pytest --quiet -m $* --timeout 3600
 
 # The property tests with 10,000 cases each.
 test-long: setup
-	$(BIN)/pytest --quiet --numprocesses 2 -m hypothesis --hypothesis-profile long
+	$(BIN)/pytest --quiet --numprocesses 2 -m hypothesis --hypothesis-profile long --timeout 3600
 
 lint: setup
 	$(BIN)/ruff check
