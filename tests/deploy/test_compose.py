@@ -132,6 +132,13 @@ def test_only_those_that_train_have_torch_and_it_is_for_the_cpu(compose):
     )
 
 
+def test_no_image_has_what_only_research_and_the_testbed_need(compose):
+    for service in ("aggregator", "site-1"):
+        for module in ("sklearn", "docker"):
+            failure = attempt(*compose.inside(service), "python", "-c", f"import {module}").stderr
+            assert "No module named" in failure
+
+
 def test_a_cut_cable_and_a_killed_aggregator_lose_nothing(compose):
     operator, site = compose.operator(), compose.inspect("site-3")
     (network,) = (name for name in site["NetworkSettings"]["Networks"] if name.endswith("_federation"))

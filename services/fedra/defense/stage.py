@@ -1,4 +1,4 @@
-"""What a stage of the default defence is given, and what it logits."""
+"""What a stage of the default defence is given, and what it answers."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
