@@ -57,13 +57,15 @@ def client(site):
 
 
 @pytest.fixture
-def link(site):
-    with closing(Channel(site.settings.listen, Credentials(issue(site)), server_name(Role.SCANNER))) as link:
-        yield link
+def channel(site):
+    with closing(
+        Channel(site.settings.listen, Credentials(issue(site)), server_name(Role.SCANNER))
+    ) as channel:
+        yield channel
 
 
-def stream(link, *messages):
-    with link.calling(ScanServiceStub) as stub:
+def stream(channel, *messages):
+    with channel.calling(ScanServiceStub) as stub:
         responses = stub.Scan(pb.ScanRequest(uploads=uploads) for uploads in messages)
         return [finding for response in responses for finding in response.findings]
 
@@ -106,7 +108,7 @@ def test_the_command_says_the_same_through_a_site_as_offline(site, tmp_path):
         assert theirs == ours | scores | {"signer": "verified"}
 
 
-def test_a_stream_answers_each_message_before_the_next_is_sent(link):
+def test_a_stream_answers_each_message_before_the_next_is_sent(channel):
     answered = threading.Semaphore()
 
     def requests():
@@ -115,7 +117,7 @@ def test_a_stream_answers_each_message_before_the_next_is_sent(link):
             yield pb.ScanRequest(uploads=[pb.Upload(content=content)])
 
     verdicts = []
-    with link.calling(ScanServiceStub) as stub:
+    with channel.calling(ScanServiceStub) as stub:
         for response in stub.Scan(requests(), timeout=120):
             verdicts += [one.verdict for one in response.findings]
             answered.release()
@@ -123,17 +125,17 @@ def test_a_stream_answers_each_message_before_the_next_is_sent(link):
     assert verdicts == [one.verdict for one in batch.findings] == [pb.OUTCOME_BENIGN, pb.OUTCOME_RANSOMWARE]
 
 
-def test_the_limits_hold_and_give_their_room_back(link, monkeypatch):
+def test_the_limits_hold_and_give_their_room_back(channel, monkeypatch):
     monkeypatch.setattr(scan_calls, "MAX_FILE_BYTES", 20_000)
     monkeypatch.setattr(scan_calls, "MAX_HELD_BYTES", 30_000)
     piece, whole = {"content": bytes(15_000), "more": True}, {"content": bytes(15_001)}
     with pytest.raises(UnavailableError, match="busy"):
-        stream(link, [whole, whole])
+        stream(channel, [whole, whole])
     with pytest.raises(RefusedError, match="more of its file"):
-        stream(link, [piece])
+        stream(channel, [piece])
     with pytest.raises(LimitError, match="256 uploads"):
-        stream(link, [{}] * 257)
-    findings = stream(link, [piece], [piece], [piece, whole, {"content": CLEAN}], [whole], [whole])
+        stream(channel, [{}] * 257)
+    findings = stream(channel, [piece], [piece], [piece, whole, {"content": CLEAN}], [whole], [whole])
     assert [one.verdict for one in findings] == [
         pb.OUTCOME_ERROR,
         pb.OUTCOME_BENIGN,
@@ -141,17 +143,17 @@ def test_the_limits_hold_and_give_their_room_back(link, monkeypatch):
     ]
 
 
-def test_findings_too_large_for_one_message_come_in_a_stream(link, client):
+def test_findings_too_large_for_one_message_come_in_a_stream(channel, client):
     upload = {"content": zipped({str(number): b"" for number in range(1100)})}
     upload["content"] = zipped({"n" * 9000: upload["content"]})
-    with pytest.raises(LimitError, match="call Scan"), link.calling(ScanServiceStub) as stub:
+    with pytest.raises(LimitError, match="call Scan"), channel.calling(ScanServiceStub) as stub:
         stub.ScanBatch(pb.ScanBatchRequest(uploads=[upload]))
     assert len(client.scan("", upload["content"])) == 1100
 
 
-def test_no_model_and_no_extractor_mean_try_again(running, site, link, monkeypatch):
+def test_no_model_and_no_extractor_mean_try_again(running, site, channel, monkeypatch):
     def status():
-        with link.calling(ScanServiceStub) as stub:
+        with channel.calling(ScanServiceStub) as stub:
             return stub.ScanBatch.future(pb.ScanBatchRequest(uploads=[{"content": CLEAN}])).code()
 
     site.installer.model = None
