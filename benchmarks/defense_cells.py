@@ -94,7 +94,9 @@ def run(data, cell):
         rounds=DEFAULT_ROUNDS, defense=defense, attack=cell.attack, attackers=ATTACKERS, seed=cell.seed
     )
     outcome, attackers = simulate(Model.untrained(plan, cell.seed), layout, trial), trial.poisoners
-    summary = Results.of(outcome.history, attackers).measured(outcome.model, test).model_dump()
+    results = Results.of(outcome.history, attackers)
+    results.add_model(outcome.model, test)
+    summary = results.model_dump()
     said = outcome.model.predict(test.select(plan.fields).values)
     weights = [(v.site in attackers, v.weight) for record in outcome.history for v in record.verdicts]
     return {

@@ -12,6 +12,7 @@ from fedra.learning import model_file
 from fedra.testbed import synthetic
 from tests.support.commands import fedra, fedra_json
 from tests.support.federation import eventually
+from tests.support.puppet import Puppet
 from tests.support.sites import lone_site, program, put
 
 
@@ -97,6 +98,27 @@ def test_every_command_takes_the_same_samples_from_a_folder(tmp_path):
     assert fedra_json("evaluate", data, "--model", model)["samples"] == 48
 
 
+def test_a_file_under_two_labels_is_held_back_everywhere(tmp_path):
+    for label, numbers in (("benign", range(25)), ("akira", range(22, 50))):
+        for number in numbers:
+            put(tmp_path / "data" / label / f"{number}.exe", program(number))
+    expected = {"akira": 25, "benign": 22}
+    home = lone_site(tmp_path / "site").home
+    fedra("import", tmp_path / "data", "--home", home)
+    assert fedra_json("samples", "list", "--home", home)["files"] == expected
+    built = fedra_json("reference", "build", tmp_path / "data", "--out", tmp_path / "reference")
+    assert built["samples"] == expected
+
+
+def test_keys_of_records_match_as_columns_do(tmp_path):
+    record = json.loads(fedra("extract", put(tmp_path / "a.exe", program(1))).stdout)
+    respelt = {key.upper(): value for key, value in record.items()} | {"Family": "benign"}
+    records, home = put(tmp_path / "a.jsonl", json.dumps(respelt)), lone_site(tmp_path / "site").home
+    assert fedra_json("import", f"akira={records}", "--home", home)["new"] == {"benign": 1}
+    put(records, json.dumps(respelt | {"family": "akira"}))
+    assert "two spellings" in fedra("import", records, "--home", home).stderr
+
+
 def test_a_settings_file_is_read_in_any_letter_case_and_keeps_its_comments(federation, tmp_path):
     settings = put(tmp_path / "a" / "fedra.TOML", "# ours\nlimits.min_samples = 0\n")
     invitation = put(tmp_path / "invitation", federation.invite("a").encode())
@@ -108,6 +130,18 @@ def test_a_settings_file_is_read_in_any_letter_case_and_keeps_its_comments(feder
 
 PLUG_INS = """
 from fedra.testbed.attacks.attack import Attack
+from fedra.defense.rule import NoWarmUp
+from fedra.learning.rounds import Decision, Verdict
+import numpy as np
+
+class InNumpy(NoWarmUp):
+    def inspect(self, inspection):
+        scores = {"known": np.float32(2), "unknown": np.nan}
+        return Decision([Verdict(one.site, np.True_, np.float32(0.25), scores) for one in inspection.updates])
+
+class Forgetful(NoWarmUp):
+    def inspect(self, inspection):
+        return Decision([])
 
 class Wide(Attack):
     def poison(self, view):
@@ -127,6 +161,33 @@ def test_simulation_admits_what_the_aggregator_would(tmp_path, attack, rejected)
     assert (
         json.loads(fedra("simulate", table, *options, cwd=tmp_path).stdout)["attackers_rejected"] == rejected
     )
+
+
+def test_a_plugged_in_defences_verdicts_are_made_plain_or_refused(tmp_path):
+    put(tmp_path / "mine.py", PLUG_INS)
+    table = write_table(tmp_path / "table.csv", synthetic.samples(0, per_family=10, benign=100))
+    simulate = "simulate", table, "--rounds", 1, "--json", "--defense"
+    results = put(tmp_path / "results.json", fedra(*simulate, "mine:InNumpy", cwd=tmp_path).stdout)
+    assert json.loads(results.read_text())["history"][0]["verdicts"][0]["scores"] == {"known": 2}
+    fedra_json("report", results, "--out", tmp_path / "report.html")
+    assert "one verdict for each update" in fedra(*simulate, "mine:Forgetful", cwd=tmp_path).stderr
+
+
+def test_simulation_picks_the_sites_that_the_aggregator_picks(federation, tmp_path):
+    table = write_table(tmp_path / "table.csv", synthetic.samples(0, per_family=10, benign=100))
+    simulated = fedra_json(
+        "simulate", table, "--sites", 3, "--sites-per-round", 2, "--rounds", 4, "--seed", 7
+    )
+    sites = {name: Puppet(federation, name).appear() for name in ("site-1", "site-2", "site-3")}
+    federation.start_run(rounds=4, sites_per_round=2, quorum=2, seed=7)
+    picked = [[verdict["site"] for verdict in record["verdicts"]] for record in simulated["history"]]
+    assert len(set(map(tuple, picked))) > 1
+    for names in picked:
+        for name in names:
+            sites[name].answer()
+    eventually(lambda: len(federation.history()) == 4)
+    assert [[verdict.site for verdict in record.verdicts] for record in federation.history()] == picked
+    assert "cannot have 9 of 4 sites" in fedra("simulate", table, "--sites-per-round", 9).stderr
 
 
 def simulated_and_real(tmp_path, table, *options):

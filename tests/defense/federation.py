@@ -52,7 +52,13 @@ def run(defense, attack="none", sites=5, attackers=2, partition="iid", rounds=5)
         layout(sites, partition),
     )
     outcome = simulate(Model.untrained(PLAN), laid_out, trial)
-    return Results.of(outcome.history, trial.poisoners).measured(outcome.model, laid_out.test).model_dump()
+    return results_of(outcome, trial.poisoners, laid_out.test)
+
+
+def results_of(outcome, attackers, test):
+    results = Results.of(outcome.history, attackers)
+    results.add_model(outcome.model, test)
+    return results.model_dump()
 
 
 def inspection(weights, sent, state=None, counts=None, round=1):

@@ -11,7 +11,6 @@ from fedra.defense.layered import STAGES, Layered
 from fedra.learning.model import Model
 from fedra.learning.recipes import make_plan
 from fedra.learning.rounds import apply_decision
-from fedra.reporting.results import Results
 from fedra.testbed import synthetic
 from fedra.testbed.attacks import ATTACKS
 from fedra.testbed.attacks.data_poisoning import LabelFlip
@@ -19,7 +18,7 @@ from fedra.testbed.layout import split_dataset
 from fedra.testbed.results import targeted_passed
 from fedra.testbed.simulation import simulate
 from fedra.testbed.trial import Trial
-from tests.defense.federation import PLAN, accepted, inspection, layout, run
+from tests.defense.federation import PLAN, accepted, inspection, layout, results_of, run
 
 
 class Repentant(LabelFlip):
@@ -95,9 +94,7 @@ def test_a_family_that_one_site_alone_knows_is_learnt(headers):
     reference = laid_out.reference.take(laid_out.reference.labels != family)
     laid_out, own = replace(laid_out, sites=sites, reference=reference), sites["site-5"]
     outcome = simulate(Model.untrained(plan), laid_out, Trial(rounds=8))
-    result = (
-        Results.of(outcome.history, ()).measured(outcome.model, own.take(own.labels == family)).model_dump()
-    )
+    result = results_of(outcome, (), own.take(own.labels == family))
     assert result["honest_rejected"] == 0
     assert result["accuracy"] > 0.6
 
@@ -135,7 +132,7 @@ def test_without_both_kinds_of_reference_sample_the_other_stages_still_work(rows
     outcome = simulate(
         Model.untrained(PLAN), laid_out, Trial(rounds=4, defense="default", attack="scale", attackers=1)
     )
-    result = Results.of(outcome.history, ["site-1"]).measured(outcome.model, laid_out.test).model_dump()
+    result = results_of(outcome, ["site-1"], laid_out.test)
     assert result["attackers_rejected"] == 1
     assert result["accuracy"] > 0.9
 

@@ -17,7 +17,7 @@ from fedra.learning.training import train
 from tests.defense.federation import PLAN, accepted, inspection, layout, samples
 
 START = Layered().warm_up(PLAN, layout().reference, PLAN.network.initial(0), 0)
-STRIDE = START.defense["stride"][0]
+BASELINE_NORM = START.defense["stride"][0]
 
 
 def trained(seed, relabel=lambda targets: targets):
@@ -37,7 +37,7 @@ def weights(decision):
 
 
 def of_length(*strides):
-    return [START.weights + length * STRIDE * np.eye(len(START.weights))[0] for length in strides]
+    return [START.weights + length * BASELINE_NORM * np.eye(len(START.weights))[0] for length in strides]
 
 
 def test_size_shortens_the_long_and_rejects_the_far_too_long():
@@ -97,7 +97,7 @@ def test_a_large_reference_set_is_sampled_anew_each_round():
     assert not np.array_equal(first.inputs, second.inputs)
 
 
-def test_the_probes_gradient_is_that_of_its_loss():
+def test_the_reference_batchs_gradient_is_that_of_its_loss():
     batch = ReferenceBatch.of(inspection(START.weights, HONEST))
     logits = batch.logits(START.weights)
     nudge = 1e-6 * np.random.default_rng(0).normal(size=logits.shape)
@@ -112,14 +112,10 @@ def test_whatever_is_sent_the_model_moves_no_farther_than_a_usual_update_allows(
     asked = inspection(START.weights, [*HONEST * 2, *sent], START.defense, [100] * 8 + [n for _, n in sites])
     decision = Layered().inspect(asked)
     moved = apply_decision(START, asked.updates, decision).weights - START.weights
-    level_shift = max(abs(verdict.scores.get("level", 0)) for verdict in decision.verdicts)
-    assert level_shift <= 12
-    bias = to_benign(PLAN) != 0  # `level` moves this one weight, by as much as its verdicts say
     longest = 1.3 * max(np.linalg.norm(model - START.weights) for model in HONEST) + 1e-4
-    assert abs(moved[bias].item()) <= longest + level_shift
     assert min(weights(decision)) >= 0
     assert sum(weights(decision)) <= 1 + 1e-9
-    assert np.linalg.norm(moved[~bias]) <= longest
+    assert np.linalg.norm(moved) <= longest
 
 
 def test_a_family_that_the_reference_set_lacks_costs_nothing():

@@ -58,7 +58,15 @@ def _trial_options(
     recipe: options.Recipe = _DEFAULTS.recipe,
     seed: options.Seed = _DEFAULTS.seed,
 ) -> dict[str, Any]:
-    return dict(locals())
+    return {
+        "rounds": rounds,
+        "attack": attack,
+        "attackers": attackers,
+        "defense": defense,
+        "partition": partition,
+        "recipe": recipe,
+        "seed": seed,
+    }
 
 
 runs_trial = options.option_group("choices", _trial_options)
@@ -113,7 +121,9 @@ def simulate(
     sites: Annotated[
         int, typer.Option(min=1, max=1000, help="How many sites share the data.")
     ] = _DEFAULTS.sites,
-    sites_per_round: Annotated[int | None, typer.Option(min=1, help="Default: all.")] = None,
+    sites_per_round: Annotated[
+        int | None, typer.Option(min=1, help="How many of them train in a round. Default: all.")
+    ] = None,
     test: Annotated[
         list[str] | None, typer.Option(metavar="DATA", help="Test on this, and split no test rows off DATA.")
     ] = None,

@@ -6,12 +6,15 @@ importer puts that into its store, and `read_data` gathers it in memory for ever
 
 import os
 import stat
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, NoReturn, Self
+
+import numpy as np
 
 from fedra.batching import batches
 from fedra.data.cleaning import distinct, refuse_leaks, refuse_unlabelled
@@ -29,6 +32,7 @@ DEFAULT_PASSWORDS = ("infected",)
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload")
 """What browsers and file transfer programs call a file until it is whole."""
 _SOURCES_PER_GROUP = 256
+_NO_LABEL = Failure.permanent("no label: put it in a label's folder, or give LABEL=PATH")
 
 ParseFiles = Callable[[Iterable[tuple[str, Path]], Sequence[str]], Iterator[Parsed | Unanalysed]]
 """Takes named files and the passwords to try, and gives all that is in them, in order."""
@@ -230,9 +234,8 @@ def read_data(
 
     `say` hears of what was left out. With `classes`, labels are resolved through their aliases.
     """
-    samples = Samples.join(
-        [part for argument in data for part in _read_argument(argument, options, parse, say)]
-    )
+    parts = [part for argument in data for part in _read_argument(argument, options, parse, say)]
+    samples = Samples.join(_without_disputed_files(parts, say))
     if classes:
         samples = samples.resolved(classes)
     refuse_unlabelled(samples.labels)
@@ -242,31 +245,60 @@ def read_data(
     return samples
 
 
+class _Part(NamedTuple):
+    """Samples from one source, with their files' hashes. A table's rows have none."""
+
+    samples: Samples
+    hashes: Sequence[str] = ()
+
+
 def _read_argument(
     argument: str, options: ReadOptions, parse: ParseFiles, say: Callable[[str], None]
-) -> list[Samples]:
-    parts: list[Samples] = []
+) -> list[_Part]:
+    parts: list[_Part] = []
     left_out = _LeftOut()
     for group in read_sources(find_sources(argument, Path(), True, _refuse), options, parse):
         labelled = []
         for content in group:
             if content.form is Form.TABLE:
-                parts.append(content.table())
+                parts.append(_Part(content.table()))
             for item in content.unused:
-                left_out.add(content.source.label, item.failure.reason, str(item.place))
+                left_out.add(content.source.label, item.failure, str(item.place))
             for record in content.records():
                 if record.label:
                     labelled.append(record)
                 else:
-                    left_out.add(
-                        None, "no label: put it in a label's folder, or give LABEL=PATH", record.name
-                    )
-        parts += [_wanted_fields(block, options) for block in as_samples(labelled)]
+                    left_out.add(None, _NO_LABEL, record.name)
+        hashes = (record.sha256 for record in labelled)
+        for block in as_samples(labelled):
+            parts.append(_Part(_wanted_fields(block, options), list(islice(hashes, len(block)))))
     for line in left_out.lines():
         say(line)
     if not parts:
-        raise DataError(f"{argument} has no usable PE file: give one subfolder per label, or LABEL=FOLDER")
+        raise DataError(
+            f"{argument} has no usable, labelled sample: give one subfolder per label, or LABEL=PATH"
+        )
     return parts
+
+
+def _without_disputed_files(parts: list[_Part], say: Callable[[str], None]) -> list[Samples]:
+    """A file under two labels is held back, as at a site: one of them is wrong."""
+    labels: defaultdict[str, set[str]] = defaultdict(set)
+    for samples, hashes in parts:
+        for sha256, label in zip(hashes, samples.labels, strict=bool(hashes)):
+            labels[sha256].add(label)
+    disputed = {sha256 for sha256, given in labels.items() if len(given) > 1}
+    if not disputed:
+        return [part.samples for part in parts]
+    example = min(disputed)
+    say(
+        f"Left out {len(disputed):,} files that have two labels, "
+        f"such as {example}: {' and '.join(sorted(labels[example]))}"
+    )
+    return [
+        samples.take(np.array([sha256 not in disputed for sha256 in hashes])) if hashes else samples
+        for samples, hashes in parts
+    ]
 
 
 def _refuse(problem: str) -> NoReturn:
@@ -287,12 +319,11 @@ class _LeftOut:
         self._counts: Counter[tuple[str, str]] = Counter()
         self._examples: dict[tuple[str, str], str] = {}
 
-    def add(self, label: str | None, reason: str, example: str) -> None:
-        key = label or "unlabelled", reason
+    def add(self, label: str | None, failure: Failure, name: str) -> None:
+        key = label or "unlabelled", failure.reason
         self._counts[key] += 1
-        self._examples[key] = example
+        self._examples[key] = f"{name}: {failure}"
 
     def lines(self) -> Iterator[str]:
         for (label, reason), count in self._counts.items():
-            example = self._examples[label, reason]
-            yield f"Left out {count:,} of the {label} files, such as {example}: {reason}"
+            yield f"Left out {count:,} of the {label} files, such as {self._examples[label, reason]}"

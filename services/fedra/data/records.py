@@ -6,7 +6,7 @@ Table readers are imported on use: they are slow to load, and most sites have no
 import json
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -39,8 +39,18 @@ class Record(NamedTuple):
 
     @classmethod
     def of(cls, parsed: Parsed) -> Self:
-        values = matrix([parsed.extraction.fields], schema.PE_FIELDS)
-        return cls(parsed.extraction.sha256, str(parsed.place), schema.PE_FIELDS, values.tobytes())
+        extraction = parsed.extraction
+        fields = _parsers_schema(tuple(extraction.fields))
+        return cls(
+            extraction.sha256, str(parsed.place), fields, matrix([extraction.fields], fields).tobytes()
+        )
+
+
+@lru_cache(maxsize=64)
+def _parsers_schema(given: tuple[str, ...]) -> tuple[str, ...]:
+    """The fields that a parser knows, from those that it gave. An older extractor knows fewer."""
+    known = {*given, *schema.MAY_BE_UNDETERMINED}
+    return tuple(name for name in schema.PE_FIELDS if name in known)
 
 
 def unpack_values(content: bytes | bytearray, fields: Sequence[str]) -> Values:
@@ -115,18 +125,33 @@ def _json_records(path: Path, label_keys: Sequence[str]) -> Iterator[Record]:
 
 def _json_record(line: str, label_keys: Sequence[str]) -> Record:
     written = json.loads(line)
-    keys = written if isinstance(written, dict) else {}
-    fields = tuple(name for name in schema.PE_FIELDS if name in keys)
+    keys, fields = _json_keys(tuple(written) if isinstance(written, dict) else ())
     if "sha256" not in keys or len(fields) < schema.MIN_PE_FIELDS:
         raise DataError("it lacks keys that `fedra extract` writes")
-    cells = [written[name] for name in fields]
+    record = dict(zip(keys, written.values(), strict=True))
+    cells = [record[name] for name in fields]
     if not set(map(type, cells)) <= _VALUE_TYPES:
         raise DataError("a field is not a number")
     values = np.array(cells, dtype=np.float64)
     if np.isnan(values).all() or np.isinf(values).any() or (values > np.floor(values)).any():
         raise DataError("its fields must be whole numbers")
-    label = next((str(written[key]) for key in label_keys if written.get(key) is not None), "")
-    return _record(str(written["sha256"]), str(written.get("path", "")), fields, values, label)
+    labels = (record.get(_json_key(key)) for key in label_keys)
+    label = next((str(label) for label in labels if label is not None), "")
+    return _record(str(record["sha256"]), str(record.get("path", "")), fields, values, label)
+
+
+@lru_cache(maxsize=64)
+def _json_keys(written: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """A record's keys in their standard spelling, and the PE fields among them."""
+    keys = tuple(map(_json_key, written))
+    if len(set(keys)) < len(keys):
+        raise DataError("it has one key under two spellings")
+    return keys, tuple(name for name in schema.PE_FIELDS if name in keys)
+
+
+@lru_cache(maxsize=1024)
+def _json_key(written: str) -> str:
+    return schema.canonical_name(schema.name_key(written))
 
 
 def _table_records(path: Path, label_columns: Sequence[str]) -> Iterator[Record]:

@@ -42,6 +42,8 @@ IMPORT_SUMMARY = ("NumberOfDLLs", "TotalDLLCalls")
 
 PE_FIELDS = DOS_HEADER + FILE_HEADER + OPTIONAL_HEADER + DIRECTORY_FIELDS + SECTION_SUMMARY + IMPORT_SUMMARY
 
+MAY_BE_UNDETERMINED = IMPORT_SUMMARY
+"""The fields that the parser leaves out for a damaged file. Any other that is left out, it does not know."""
 
 MIN_PE_FIELDS = 4
 """With fewer known fields than this, a name such as Machine is taken for a coincidence."""

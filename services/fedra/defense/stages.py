@@ -51,9 +51,9 @@ def size(given: StageInput) -> StageOutput:
     """Norm clipping: an update may not be much longer than the others."""
     inspection = given.inspection
     start = inspection.weights.astype(np.float64)
-    lengths = np.array([np.linalg.norm(update.weights - start) for update in inspection.updates])
-    usual = max(np.quantile(lengths, 0.5, method="lower"), BASELINE_NORM_SHARE * given.baseline_norm)
-    return StageOutput([_assess_size(ratio) for ratio in (lengths / (usual or 1)).tolist()])
+    norms = np.array([np.linalg.norm(update.weights - start) for update in inspection.updates])
+    usual = max(np.quantile(norms, 0.5, method="lower"), BASELINE_NORM_SHARE * given.baseline_norm)
+    return StageOutput([_assess_size(ratio) for ratio in (norms / (usual or 1)).tolist()])
 
 
 def _assess_size(ratio: float) -> Assessment:

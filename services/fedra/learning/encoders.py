@@ -76,7 +76,10 @@ def signed_log(values: Values) -> Values:
 
 DLL_FLAG = 0x2000
 
-_SPOOFABLE_FIELDS = ("EXPORT_", "SECURITY_", "COM_DESCRIPTOR_", "ImageBase", "CheckSum", "TimeDateStamp")
+_SPOOFABLE_FIELDS = frozenset(
+    {"EXPORT_VA", "EXPORT_Size", "SECURITY_VA", "SECURITY_Size", "COM_DESCRIPTOR_VA", "COM_DESCRIPTOR_Size",
+     "ImageBase", "CheckSum", "TimeDateStamp"}
+)  # fmt: skip
 """Fields that any author can set to look respectable. At most a yes or no about them reaches the network."""
 _SIZES = frozenset(
     {"SizeOfCode", "SizeOfInitializedData", "SizeOfUninitializedData", "SizeOfImage", "AddressOfEntryPoint",
@@ -151,7 +154,7 @@ def flag_bits(values: Values) -> NDArray[np.int64]:
 
 @cache
 def _columns(fields: tuple[str, ...]) -> _Columns:
-    used = {name: column for column, name in enumerate(fields) if not name.startswith(_SPOOFABLE_FIELDS)}
+    used = {name: column for column, name in enumerate(fields) if name not in _SPOOFABLE_FIELDS}
     return _Columns(
         [column for name, column in used.items() if name in _SIZES],
         [column for name, column in used.items() if name not in _SIZES],

@@ -7,8 +7,9 @@
 """
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -142,7 +143,22 @@ def admitted_updates(answers: Answers) -> list[Update]:
 def decide(start: Checkpoint, answers: Answers, inspect: Callable[[list[Update]], Decision]) -> Decision:
     """The defence's decision on the admitted updates. If there are none, it is not asked."""
     updates = admitted_updates(answers)
-    return inspect(updates) if updates else Decision([], start.defense)
+    if not updates:
+        return Decision([], start.defense)
+    decision = inspect(updates)
+    if [verdict.site for verdict in decision.verdicts] != [update.site for update in updates]:
+        raise ModelError("the defence must give one verdict for each update, in their order")
+    return replace(decision, verdicts=list(map(_checked_verdict, decision.verdicts)))
+
+
+def _checked_verdict(verdict: Verdict) -> Verdict:
+    """In Python's own types, whatever NumPy's a defence used. A score that is no number is left out."""
+    if not math.isfinite(verdict.weight):
+        raise ModelError(f"the defence gave {verdict.site} the weight {verdict.weight}")
+    scores = {name: float(score) for name, score in verdict.scores.items() if math.isfinite(score)}
+    return Verdict(
+        verdict.site, bool(verdict.accepted), float(verdict.weight), scores, tuple(verdict.reasons)
+    )
 
 
 def close_round(

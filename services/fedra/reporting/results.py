@@ -1,7 +1,7 @@
 """The results of a run: one type for `simulate`, for `demo` and for a real federation."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -27,7 +27,7 @@ Rate = Annotated[float, Field(ge=0, le=1)]
 class Metrics(BaseModel):
     """A model's headline figures. Each is None where no sample was there to measure it."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(validate_assignment=True, allow_inf_nan=False)
 
     accuracy: Rate | None = None
     macro_f1: Rate | None = None
@@ -46,7 +46,7 @@ class Results(Metrics):
 
     history: list[RoundRecord]
     rounds: int | None = None
-    title: str = "report"
+    title: str = Field(default="report", exclude=True)
     settings: dict[str, Any] = {}
     test_samples: int | None = None
     threshold: float | None = None
@@ -81,31 +81,33 @@ class Results(Metrics):
     def of(cls, history: Sequence[RoundRecord], attackers: Collection[str] | None = None) -> Self:
         """What the defence did, with the sites' last figures."""
         results = cls(history=list(history), rounds=len(history))
-        results = results.model_copy(update=history[-1].figures if history else {})
-        if attackers is None:
-            return results
-        sites = site_histories(history)
-        rates = {
-            "attackers": list(attackers),
-            "honest_rejected": _rejected_share(one for one in sites if one.site not in attackers),
-            "attackers_rejected": _rejected_share(one for one in sites if one.site in attackers),
-        }
-        return results.model_copy(update=rates)
+        if history:
+            results._set_metrics(history[-1].figures)
+        if attackers is not None:
+            sites = site_histories(history)
+            results.attackers = list(attackers)
+            results.honest_rejected = _rejected_share(one for one in sites if one.site not in attackers)
+            results.attackers_rejected = _rejected_share(one for one in sites if one.site in attackers)
+        return results
 
-    def measured(self, model: Model, test: Samples | None) -> Self:
-        """With a model's figures: on the test samples, or without any those that the sites gave."""
-        figures: dict[str, Any] = dict.fromkeys(Metrics.model_fields)
+    def add_model(self, model: Model, test: Samples | None) -> None:
+        """Take a model's figures: on the test samples, or without any those that the sites gave."""
+        self.threshold = model.threshold
+        self.synthetic = model.plan.classes.synthetic
         if test is None:
-            figures |= model.metrics
+            self._set_metrics(model.metrics)
         else:
-            figures |= headline(model, test)
-            figures |= {"test_samples": len(test), "confusion": confusion(model, test)}
-        figures |= {"threshold": model.threshold, "synthetic": model.plan.classes.synthetic}
-        return self.model_copy(update=figures)
+            self._set_metrics(headline(model, test))
+            self.test_samples = len(test)
+            self.confusion = confusion(model, test)
 
-    def with_gate(self, released: bool | None, reasons: Iterable[str]) -> Self:
-        remarks = [*self.remarks, *(f"The release gate: {reason}" for reason in reasons)]
-        return self.model_copy(update={"released": released, "remarks": remarks})
+    def add_gate(self, released: bool | None, reasons: Iterable[str]) -> None:
+        self.released = released
+        self.remarks += [f"The release gate: {reason}" for reason in reasons]
+
+    def _set_metrics(self, metrics: Mapping[str, float | None]) -> None:
+        for name in Metrics.model_fields:
+            setattr(self, name, metrics.get(name))
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -160,20 +162,22 @@ def real_run(
     """A run's results, from the aggregator. `read_test` gives samples to measure its model on."""
     run = operator.run(run_id)
     history = operator.history(run.id)
-    settings = {
+    results = Results.of(history)
+    results.title = f"run {run.id}"
+    results.settings = {
         "state": run.state,
         "rounds": f"{len(history)} of {run.rounds}",
         "quorum": run.quorum,
         "defense": run.defense,
     }
-    remarks = [f"The run's remark: {run.remark}"] if run.remark else []
-    results = Results.of(history).model_copy(update={"title": f"run {run.id}", "remarks": remarks})
+    if run.remark:
+        results.remarks = [f"The run's remark: {run.remark}"]
     if run.model_version:
         listing = operator.model(run.model_version)
         model = model_file.parse(operator.export(run.model_version)).model
-        settings |= {"recipe": model.plan.recipe, "model": f"{listing.version}, {listing.status}"}
-        results = results.measured(model, read_test(model) if read_test else None)
-        results = results.with_gate(None, listing.gate.reasons)
+        results.settings |= {"recipe": model.plan.recipe, "model": f"{listing.version}, {listing.status}"}
+        results.add_model(model, read_test(model) if read_test else None)
+        results.add_gate(None, listing.gate.reasons)
     elif read_test:
         raise SettingsError(f"run {run.id} is {run.state} and has made no model: leave --test out")
-    return results.model_copy(update={"settings": settings})
+    return results

@@ -129,7 +129,7 @@ def run_demo(
     layout = trial.layout(say)
     for line in layout.describe(trial.first_model(layout).plan):
         say(line)
-    say(trial.describe_poisoning().capitalize())
+    say(f"{trial.describe_poisoning().capitalize()}.")
 
     model_path = folder / MODEL_FILE
     report_path = folder / "report.html"
@@ -144,7 +144,8 @@ def run_demo(
             write_atomically(model_path, operator.export(run.model_version))
         model = model_file.read(model_path).model
         results = trial_results(trial, layout, model, history, with_alone=True)
-        results = results.with_gate(gate.passed, gate.reasons).model_copy(update={"model": str(model_path)})
+        results.add_gate(gate.passed, gate.reasons)
+        results.model = str(model_path)
         write_atomically(folder / RESULTS_FILE, results.model_dump_json().encode())
         write_atomically(report_path, render(results).encode())
 

@@ -139,8 +139,10 @@ def _shares(partition: str, label: str, sites: int, random: np.random.Generator)
             raise SettingsError("the partition one-class needs two sites or more")
         case ["one-class"]:
             # As in the Fed-LSAE paper, the last two fifths hold only benign or only malicious rows, in turn.
-            shares, first = np.ones(sites), sites - max(2, 2 * round(sites / 5))
-            shares[max(first, 0) + (label == BENIGN) :: 2] = 0
+            shares = np.ones(sites)
+            one_class = np.arange(sites)[-max(2, 2 * round(sites / 5)) :]
+            only_benign, only_malicious = one_class[::2], one_class[1::2]
+            shares[only_malicious if label == BENIGN else only_benign] = 0
             return shares
     raise SettingsError(f"there is no partition {partition!r}: choose iid, dirichlet:A (A > 0) or one-class")
 

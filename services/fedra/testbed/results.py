@@ -38,21 +38,22 @@ def run_simulation(
     outcome = simulate(first, layout, trial, lambda record, _: on_round(record))
     judgement = gate.judge(outcome.model, layout.reference, [], gate.Floors())
     results = trial_results(trial, layout, outcome.model, outcome.history, with_alone)
-    results = results.with_gate(judgement.passed, judgement.reasons)
-    return outcome.model, results.model_copy(update={"data_sha256": digest(samples, *test)})
+    results.add_gate(judgement.passed, judgement.reasons)
+    results.data_sha256 = digest(samples, *test)
+    return outcome.model, results
 
 
 def trial_results(
     trial: Trial, layout: Layout, model: Model, history: Sequence[RoundRecord], with_alone: bool
 ) -> Results:
-    results = Results.of(history, trial.poisoners).measured(model, layout.test)
-    details = {
-        "targeted_passed": targeted_passed(model, layout, trial),
-        "alone": sites_alone(trial, layout) if with_alone else {},
-        "settings": trial.model_dump(),
-        "fedra": __version__,
-    }
-    return results.model_copy(update=details)
+    results = Results.of(history, trial.poisoners)
+    results.add_model(model, layout.test)
+    results.targeted_passed = targeted_passed(model, layout, trial)
+    if with_alone:
+        results.alone = sites_alone(trial, layout)
+    results.settings = trial.model_dump()
+    results.fedra = __version__
+    return results
 
 
 def sites_alone(trial: Trial, layout: Layout) -> dict[str, SiteAlone]:

@@ -130,7 +130,10 @@ class _Federation:
         return self._defense.warm_up(self._plan, self._reference, weights, self._trial.seed)
 
     def inspect(self, start: Checkpoint, number: int, updates: list[Update]) -> Decision:
-        return self._defense.inspect(self._inspection(start, number, updates))
+        decision = self._defense.inspect(self._inspection(start, number, updates))
+        if decision.aggregate is None:
+            return decision
+        return replace(decision, aggregate=self._plan.network.checked(decision.aggregate))
 
     def collect_answers(self, start: Checkpoint, number: int) -> dict[str, Answer]:
         """What the picked sites send. Attackers go last, and see what every honest site would send."""

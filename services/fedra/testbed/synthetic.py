@@ -43,9 +43,9 @@ _HABITS: dict[str, tuple[Any, ...]] = {
 }
 _STRAINS_PER_FAMILY = 4
 _BENIGN_STRAINS = 16
-_FAMILY_LIKENESS = 0.45
+_FAMILY_SIMILARITY = 0.45
 """The share of its family's habits that a strain keeps."""
-_STRAIN_LIKENESS = 0.85
+_STRAIN_SIMILARITY = 0.85
 """The share of its strain's habits that a file keeps."""
 
 
@@ -55,7 +55,7 @@ def generate(seed: int, per_family: int, benign: int) -> Iterator[tuple[str, byt
         strains = _strains(label)
         chance = random.Random(f"{label} {seed}")
         for _ in range(count):
-            yield label, build(_blueprint(_vary(chance.choice(strains), _STRAIN_LIKENESS, chance), chance))
+            yield label, build(_blueprint(_vary(chance.choice(strains), _STRAIN_SIMILARITY, chance), chance))
 
 
 def write_folder(folder: Path, seed: int, per_family: int, benign: int) -> None:
@@ -76,12 +76,12 @@ def _strains(label: str) -> list[dict[str, Any]]:
     family = {name: chance.choice(choices) for name, choices in _HABITS.items()}
     if label == BENIGN:
         return [_vary(family, 0, chance) for _ in range(_BENIGN_STRAINS)]
-    return [_vary(family, _FAMILY_LIKENESS, chance) for _ in range(_STRAINS_PER_FAMILY)]
+    return [_vary(family, _FAMILY_SIMILARITY, chance) for _ in range(_STRAINS_PER_FAMILY)]
 
 
-def _vary(habits: dict[str, Any], likeness: float, chance: random.Random) -> dict[str, Any]:
+def _vary(habits: dict[str, Any], similarity: float, chance: random.Random) -> dict[str, Any]:
     return {
-        name: habit if chance.random() < likeness else chance.choice(_HABITS[name])
+        name: habit if chance.random() < similarity else chance.choice(_HABITS[name])
         for name, habit in habits.items()
     }
 

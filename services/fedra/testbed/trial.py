@@ -53,6 +53,8 @@ class Trial(BaseModel):
     def chosen(cls, **options: Any) -> Self:
         """From a user's options, in which None asks for the default. 40% attack, unless `attackers` says."""
         trial = cls(**{name: value for name, value in options.items() if value is not None})
+        if trial.sites_per_round and trial.sites_per_round > trial.sites:
+            raise SettingsError(f"a round cannot have {trial.sites_per_round} of {trial.sites} sites")
         asked = None if options.get("attackers") is None else trial.attackers
         return trial.model_copy(update={"attackers": count_attackers(trial.attack, asked, trial.sites)})
 

@@ -18,7 +18,7 @@ ATTACKS = {
     "hide-family": "data_poisoning:HideFamily",
     "gan": "gan:Gan",
     "scale": "data_poisoning:Scale",
-    "median": "model_poisoning:Median",
+    "median": "model_poisoning:MedianAttack",
     "alie": "model_poisoning:Alie",
     "ipm": "model_poisoning:Ipm",
     "min-max": "model_poisoning:MinMax",

@@ -38,7 +38,7 @@ class Search:
         return any(verdict.accepted for verdict in decision.verdicts[: self._view.attackers])
 
 
-class Median(Attack):
+class MedianAttack(Attack):
     """Fang et al., 2020: each weight just beyond the honest extreme, against the honest direction."""
 
     def poison(self, view: View) -> list[Vector]:

@@ -1,4 +1,4 @@
-"""The Helm chart's trial: `python -m fedra.testbed.containers.cluster`, followed by one of
+"""The Helm chart's trial: `python -m fedra.testbed.containers.kubernetes`, followed by one of
 
 secrets RELEASE ADDRESS    make each party's keys, once, and keep them in Secrets
 site-data HOME SITE        give a site its synthetic files and, if it attacks, what it needs for that

@@ -1,4 +1,4 @@
-"""The operator's container: `python -m fedra.testbed.containers.narrator HOME PREFIX`.
+"""The operator's container: `python -m fedra.testbed.containers.run_summary HOME PREFIX`.
 
 It says how the run ended, and then stays. PREFIX is how a user runs a command in it.
 """
