@@ -41,7 +41,7 @@ def test_a_source_given_twice_counts_once(folder):
 
 def test_a_folder_without_usable_files_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
-    with pytest.raises(DataError, match="no usable PE file"):
+    with pytest.raises(DataError, match="no usable, labelled sample"):
         load_samples([f"benign={tmp_path}"])
 
 

@@ -45,8 +45,8 @@ def test_a_wrong_key_is_named_and_damages_nothing(site):
 
 
 def test_a_record_moved_to_another_place_is_found_out(site):
-    last = "(SELECT sealed FROM records ORDER BY rowid DESC LIMIT 1)"
-    tamper(site, f"UPDATE records SET sealed = {last} WHERE kind = 'note'")
+    last = "(SELECT sealed FROM sealed_records ORDER BY rowid DESC LIMIT 1)"
+    tamper(site, f"UPDATE sealed_records SET sealed = {last} WHERE kind = 'note'")
     with open_store(site) as store:
         assert [name for name, _ in store.records.items("note")] == ["secret name 39"]
         assert len(store.records.damaged()) == 39

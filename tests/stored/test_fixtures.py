@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -161,6 +163,15 @@ def test_a_store_is_not_upgraded_under_a_running_service(tmp_path):
     assert sql(home / "site.db", "PRAGMA user_version") == [(1,)]
 
 
+def test_a_command_of_the_first_release_cannot_write_into_an_upgraded_store(tmp_path):
+    home = shutil.copytree(RELEASES[0] / "site", tmp_path / "north")
+    with closing(sqlite3.connect(home / "site.db", isolation_level=None)) as old:
+        old.execute("REPLACE INTO records SELECT * FROM records WHERE kind = 'key'")
+        fedra_json("samples", "list", "--home", home)
+        with pytest.raises(sqlite3.OperationalError):
+            old.execute("REPLACE INTO records SELECT * FROM records WHERE kind = 'key'")
+
+
 def test_a_new_field_breaks_no_store_and_no_model(home, stored, expected, tmp_path):
     """A copy of Fedra gets one more field, in the middle of the others."""
     source = shutil.copytree(Path(package.__file__).parent, tmp_path / "source" / "fedra")
@@ -192,9 +203,13 @@ def upgraded(tmp_path_factory):
 
 @given(st.data())
 def test_a_bit_flipped_on_disk_in_any_record_costs_that_record_alone(upgraded, data):
-    kinds = [kind for (kind,) in sql(upgraded / "site.db", "SELECT DISTINCT kind FROM records ORDER BY 1")]
+    kinds = [
+        kind for (kind,) in sql(upgraded / "site.db", "SELECT DISTINCT kind FROM sealed_records ORDER BY 1")
+    ]
     kind = data.draw(st.sampled_from(kinds))
-    rows = sql(upgraded / "site.db", "SELECT tag, sealed FROM records WHERE kind = ? ORDER BY rowid", kind)
+    rows = sql(
+        upgraded / "site.db", "SELECT tag, sealed FROM sealed_records WHERE kind = ? ORDER BY rowid", kind
+    )
     tag, sealed = rows[data.draw(st.integers(0, len(rows) - 1))]
     content = bytearray((upgraded / "site.db").read_bytes())
     start = content.index(tag + sealed[:24])

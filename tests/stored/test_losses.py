@@ -1,13 +1,17 @@
 """Nothing that a party has stored is lost in silence."""
 
+import re
 import shutil
 import sqlite3
 import tracemalloc
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from fedra.errors import RefusedError, StoreError
+from fedra.site.store.encrypted import StoreKey
+from fedra.site.store.opening import open_store
 from tests.support.commands import fedra, fedra_json
 from tests.support.federation import PER_FAMILY, eventually, metrics
 from tests.support.sites import issue, lone_site, program, put, sha256
@@ -20,10 +24,10 @@ def sql(path, statement, *values):
 
 def flip_a_bit(home, kind, offset=0):
     """In the record of a kind that comes at this place."""
-    query = "SELECT rowid, sealed FROM records WHERE kind = ? ORDER BY rowid LIMIT 1 OFFSET ?"
+    query = "SELECT rowid, sealed FROM sealed_records WHERE kind = ? ORDER BY rowid LIMIT 1 OFFSET ?"
     ((row, sealed),) = sql(home / "site.db", query, kind, offset)
     damaged = sealed[:20] + bytes([sealed[20] ^ 1]) + sealed[21:]
-    sql(home / "site.db", "UPDATE records SET sealed = ? WHERE rowid = ?", damaged, row)
+    sql(home / "site.db", "UPDATE sealed_records SET sealed = ? WHERE rowid = ?", damaged, row)
 
 
 def lose(path, how):
@@ -81,7 +85,9 @@ def test_a_site_that_has_only_imported_misses_its_store_too(tmp_path):
 def test_a_damaged_record_is_skipped_reported_and_mended_by_the_next_import(federation, tmp_path):
     site = federation.start_site("a", seed=1)
     home = site.settings.home
-    eventually(lambda: fedra_json("samples", "list", "--home", home)["files"].get("synthetic-indigo"))
+    eventually(
+        lambda: fedra_json("samples", "list", "--home", home)["files"].get("synthetic-indigo") == PER_FAMILY
+    )
     whole = fedra_json("samples", "list", "--home", home)
     federation.stop("a")
     shutil.move(home / "data", tmp_path / "elsewhere")
@@ -129,6 +135,108 @@ def test_a_watched_file_mends_its_own_record(federation):
     assert len(list(site.store.entries())) == whole.total() - 1
     eventually(lambda: not site.store.records.damaged())
     assert site.store.counts() == whole
+
+
+def flip_a_tag(home, name, in_index):
+    """In a file's row, or else in SQLite's index of the rows."""
+    sql(home / "site.db", "VACUUM")
+    tag = StoreKey(home / "store.key").tag(name)
+    ((sealed,),) = sql(
+        home / "site.db", "SELECT sealed FROM sealed_records WHERE kind = 'file' AND tag = ?", tag
+    )
+    content = bytearray((home / "site.db").read_bytes())
+    ends = [match.end() for match in re.finditer(re.escape(b"file" + tag), content)]
+    (end,) = (end for end in ends if content.startswith(sealed[:12], end) != in_index)
+    content[end - 1] ^= 1
+    (home / "site.db").write_bytes(content)
+
+
+@pytest.mark.parametrize("damage", ["content", "copy", "tag", "index"])
+def test_an_analysts_label_outlives_any_one_damage_and_its_removal(tmp_path, damage):
+    settings = lone_site(tmp_path / "site")
+    file, name = put(tmp_path / "a.exe", program(1)), sha256(program(1))
+    fedra_json("samples", "label", "unknown", file, "--home", settings.home)
+    if damage in ("tag", "index"):
+        flip_a_tag(settings.home, name, in_index=damage == "index")
+    else:
+        flip_a_bit(settings.home, "file" if damage == "content" else "correction")
+
+    with open_store(settings) as store:
+        assert store.entry(name).label == "unknown"
+    fedra_json("samples", "forget", "--damaged", "--home", settings.home)
+    fedra("import", f"benign={file}", "--home", settings.home)
+    assert fedra_json("samples", "list", "--home", settings.home)["files"] == {"unknown": 1}
+    assert sql(settings.home / "site.db", "PRAGMA integrity_check") == [("ok",)]
+    flip_a_bit(settings.home, "file")
+    with open_store(settings) as store:
+        assert store.entry(name).label == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("kind", "how"), [("rows", "--damaged"), ("table", "--damaged"), ("table", "--table")]
+)
+def test_nothing_is_left_or_counted_of_a_damaged_table_that_is_forgotten(tmp_path, kind, how):
+    home = lone_site(tmp_path / "site").home
+    table = put(tmp_path / "rows.csv", "speed,label\n1.5,benign\n2.5,akira\n")
+    fedra_json("import", table, "--home", home)
+    flip_a_bit(home, kind)
+    fedra_json("samples", "forget", how, *([table] if how == "--table" else []), "--home", home)
+    assert fedra_json("samples", "list", "--home", home)["rows"] == {}
+    assert not sql(home / "site.db", "SELECT 1 FROM sealed_records WHERE kind = 'rows'")
+
+
+def test_mending_undoes_no_relabelling_and_no_forgetting(federation, tmp_path):
+    tables = [
+        put(tmp_path / name, "speed,label\n1.5,benign\n2.5,akira\n") for name in ("kept.csv", "gone.csv")
+    ]
+    home = federation.join("a").home
+    files = [put(home / "data" / "benign" / f"{number}.exe", program(number)) for number in range(2)]
+    site = federation.start_site("a", data=["data", *map(str, tables)])
+    eventually(lambda: site.store.counts().total() == 6)
+    fedra_json("samples", "forget", "--table", tables[1], "--home", home)
+    fedra_json("import", f"akira={files[1]}", "--home", home)
+    before = fedra_json("samples", "list", "--home", home)
+    assert before["files"] == {"akira": 1, "benign": 1}
+
+    flip_a_bit(home, "file")
+    flip_a_bit(home, "rows")
+    site.store.records.verify()
+    eventually(lambda: not site.store.records.damaged())
+    assert fedra_json("samples", "list", "--home", home) == before
+
+
+def test_a_store_that_is_no_database_or_has_lost_its_key_can_be_given_up(federation):
+    home = federation.join("a").home
+    (home / "site.db").write_bytes(b"\1" * 4096)
+    with pytest.raises(StoreError, match=r"is damaged.*start-afresh"):
+        fedra_json("samples", "list", "--home", home)
+    fedra_json("start-afresh", "--home", home)
+    (home / "store.key").unlink()
+    assert Path(fedra_json("start-afresh", "--home", home)["kept"], "site.db").exists()
+    assert fedra_json("samples", "list", "--home", home)["files"] == {}
+    with pytest.raises(StoreError, match="lacks the aggregator's keys"):
+        fedra_json("start-afresh", "--home", federation.folder / "root")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE models SET gate = replace(gate, 'passed', 'pasred')",
+        "UPDATE models SET figures = replace(figures, '0.', '1.')",
+        "UPDATE models SET status = 'relecsed'",
+        "UPDATE notices SET model_digest = zeroblob(32)",
+        "UPDATE sites SET status = 'ective'",
+        "UPDATE sites SET invitation = 'other'",
+        "UPDATE runs SET state = 'finisied'",
+        "UPDATE verdicts SET verdict = '{'",
+        "DELETE FROM audit",
+    ],
+)
+def test_a_backup_with_damage_in_any_table_is_not_restored(bare_federation, tmp_path, damage):
+    backup = shutil.copy(Path(__file__).parent / "0.1.0" / "aggregator.db", tmp_path / "backup")
+    sql(backup, damage)
+    with pytest.raises(StoreError, match="cannot restore"):
+        fedra_json("restore", backup, "--home", bare_federation.folder / "aggregator")
 
 
 def test_a_backup_of_a_damaged_database_does_not_replace_a_good_one(federation, tmp_path):

@@ -7,15 +7,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from google.protobuf.json_format import ParseError
+
 from fedra.aggregator import audit
 from fedra.aggregator.database import MIGRATIONS, aggregator_database
+from fedra.aggregator.members import verify_members
+from fedra.aggregator.releases import verify_models
 from fedra.aggregator.runs import Runs
+from fedra.aggregator.setup import check_is_aggregator
 from fedra.errors import FedraError, StoreError
 from fedra.files import lock_directory, replacing
-from fedra.learning import model_file
 from fedra.runtime.database import Database, DatabaseError, migrate
-from fedra.runtime.settings import AnySettings
-from fedra.trust.signing import SIGNER_KEY_FILE
 
 _SCRATCH_PREFIX = ".backup-"
 
@@ -62,7 +64,7 @@ def save_backup(target: Path, download: Callable[[BinaryIO], None]) -> None:
 
 
 def verify(database: Database) -> None:
-    """Raise unless SQLite's structure, the audit log, every model and the open run are sound."""
+    """Raise unless SQLite's structure and the audit chain are sound, and the rows can be read and agree."""
     problem = database.value("PRAGMA integrity_check")
     if problem != "ok":
         raise StoreError(f"SQLite finds: {problem}")
@@ -70,31 +72,29 @@ def verify(database: Database) -> None:
         raise StoreError("it is empty")
     try:
         audit.verify(audit.entries(database))
-        for (version,) in database.run("SELECT version FROM models"):
-            model_file.parse(database.value("SELECT file FROM models WHERE version = ?", version))
-        runs = Runs(database)
-        if run := runs.running():
-            runs.checkpoint(run).load(run.plan.network)
-        for _ in runs.rounds():
-            pass
-    except (ValueError, TypeError, KeyError) as error:
+        verify_members(database)
+        verify_models(database)
+        Runs(database).verify()
+    except (ValueError, TypeError, KeyError, ParseError) as error:
         raise StoreError("a record cannot be read") from error
+
+
+def _has_history(database: Database) -> bool:
+    has_log = database.value("SELECT 1 FROM sqlite_master WHERE name = 'audit'")
+    return bool(has_log and database.value("SELECT 1 FROM audit"))
 
 
 def restore(backup: Path, home: Path) -> Path | None:
     """Check a backup and make it the stopped aggregator's database. Returns where the old one went."""
-    keys = AnySettings.load(home).keys
-    if not (keys / SIGNER_KEY_FILE).exists():
-        raise StoreError(
-            f"{keys} lacks the aggregator's keys: put them there, or name its folder with --home"
-        )
+    check_is_aggregator(home)
     place = aggregator_database(home)
     with lock_directory(home), replacing(place.path, secret=True) as draft:
         shutil.copyfile(backup, draft)
         try:
             with closing(Database(draft)) as database:
-                if database.version:
-                    migrate(database, MIGRATIONS)
+                if not _has_history(database):
+                    raise StoreError("it is empty, or no aggregator's")
+                migrate(database, MIGRATIONS)
                 verify(database)
                 audit.record(database, "restored")
         except FedraError as error:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from fedra.aggregator import audit
-from fedra.errors import RefusedError, TrustError
+from fedra.errors import RefusedError, StoreError, TrustError
 from fedra.runtime.database import Database
 from fedra.trust.identity import Identity
 from fedra.trust.keys import PublicKey
@@ -112,3 +112,12 @@ class Members:
         with self._database.transaction():
             self._database.run("REPLACE INTO sites VALUES (?, ?, ?, ?, ?, ?)", *vars(member).values())
             audit.record(self._database, event, site=member.name, **details)
+
+
+def verify_members(database: Database) -> None:
+    """Raise unless each site has a known status, and joined by an invitation that is marked as used."""
+    used = {invitation for (invitation,) in database.run("SELECT id FROM used_invitations")}
+    for member in Members(database):
+        MemberStatus(member.status)
+        if member.joined and member.invitation not in used:
+            raise StoreError(f"the invitation of site {member.name} is not on record")

@@ -9,7 +9,7 @@ from functools import partial
 from google.protobuf import json_format
 
 from fedra.aggregator import audit
-from fedra.errors import RefusedError
+from fedra.errors import RefusedError, StoreError
 from fedra.learning import model_file
 from fedra.learning.model import Model
 from fedra.runtime.database import Database
@@ -121,3 +121,14 @@ class Releases:
         signature = self._sign(signing.notice(sequence, version, digest))
         self._database.run("INSERT INTO notices VALUES (?, ?, ?, ?)", sequence, version, digest, signature)
         audit.record(self._database, event, version=version, digest=digest.hex(), by=by)
+
+
+def verify_models(database: Database) -> None:
+    """Raise unless each model's file is intact, and its row and its notices agree with it."""
+    for version, status, figures, gate in database.run("SELECT version, status, figures, gate FROM models"):
+        ModelStatus(status)
+        json_format.Parse(gate, Judgement())
+        stored = model_file.parse(database.value("SELECT file FROM models WHERE version = ?", version))
+        query = "SELECT 1 FROM notices WHERE version = ? AND model_digest != ?"
+        if json.loads(figures) != stored.model.metrics or database.value(query, version, stored.digest):
+            raise StoreError(f"the records of model {version} disagree with its file")

@@ -121,6 +121,15 @@ class Runs:
         stored = (json.loads(row[0]) for row in self._database.run(query, run_id, number, site))
         return [Verdict(**verdict | {"reasons": tuple(verdict["reasons"])}) for verdict in stored]
 
+    def verify(self) -> None:
+        """Read every run, checkpoint and round. Raises if one cannot be read."""
+        for (run_id,) in self._database.run("SELECT id FROM runs"):
+            run = self.get(run_id)
+            if run and RunState(run.state) is RunState.RUNNING:
+                self.checkpoint(run).load(run.plan.network)
+        for _ in self.rounds():
+            pass
+
     def _update(self, run: Run, changes: str, *values: object) -> None:
         """Change a run, provided that it still is as the caller last saw it."""
         unchanged = "id = ? AND state = 'running' AND committed = ?"

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from fedra.aggregator import audit
 from fedra.aggregator.database import aggregator_database
-from fedra.errors import SettingsError
-from fedra.runtime.settings import split_address, write_settings
+from fedra.errors import SettingsError, StoreError
+from fedra.runtime.settings import AnySettings, split_address, write_settings
 from fedra.trust.bootstrap import OPERATOR_PARTIES, create_federation_keys
 from fedra.trust.identity import Identity
 from fedra.trust.issuing import Audit
+from fedra.trust.signing import SIGNER_KEY_FILE
 
 
 def create_federation(folder: Path, name: str, address: str) -> dict[str, Path]:
@@ -40,8 +41,17 @@ def identity_audit(home: Path) -> Iterator[Audit]:
         yield record
 
 
+def check_is_aggregator(home: Path) -> None:
+    keys = AnySettings.load(home).keys
+    if not (keys / SIGNER_KEY_FILE).exists():
+        raise StoreError(
+            f"{keys} lacks the aggregator's keys: put them there, or name its folder with --home"
+        )
+
+
 def start_afresh(home: Path) -> Path | None:
     """Give up a lost database. The new audit log starts by saying so. Returns where its remains went."""
+    check_is_aggregator(home)
     place = aggregator_database(home)
     remains = place.start_afresh()
     with closing(place.open()) as database:

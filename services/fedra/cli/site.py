@@ -245,7 +245,7 @@ def forget(
     json: options.Json = False,
 ) -> None:
     """Take samples out of the store, and keep them out. Released models still have what they learnt."""
-    from fedra.site.importing.corrections import forget_damaged, forget_files, forget_tables
+    from fedra.site.importing.corrections import forget_files, forget_tables
 
     if damaged == bool(files):
         raise SettingsError("name the samples to forget, or else give --damaged")
@@ -254,7 +254,7 @@ def forget(
             names = (forget_tables if table else forget_files)(settings, store, files)
             done(json, f"Forgot {len(names):,}.", forgotten=names)
         else:
-            count = forget_damaged(store)
+            count = store.drop_damaged()
             done(json, f"Dropped {count:,} damaged records.", damaged=count)
 
 

@@ -17,8 +17,10 @@ from fedra.runtime.faults import fault_point
 
 log = logging.getLogger(__name__)
 
+FRESH_START_PREFIX = "before-fresh-start-"
 _CREATED_MARK = "database-created"
 """An empty file that stays behind when the database is lost."""
+_GONE = "is missing or empty, but it has been in use"
 
 
 class DatabaseError(StoreError):
@@ -27,6 +29,7 @@ class DatabaseError(StoreError):
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"cannot use {path}: {cause}")
         self.cause = str(cause)
+        self.is_corruption = getattr(cause, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 class Database:
@@ -146,13 +149,13 @@ class PartyDatabase:
     def open(self, home_is_locked: bool = False) -> Database:
         """Open it in the current format. It is created only for a party that has never had one."""
         if self._has_past() and not (self.path.exists() and self.path.stat().st_size):
-            raise self._lost()  # before SQLite sees the file, and deletes the log beside it
-        with ExitStack() as on_failure:
-            database = on_failure.enter_context(closing(self._connect()))
-            if self._has_past() and not database.version:
-                raise self._lost()
-            self._upgrade(database, home_is_locked)
-            on_failure.pop_all()
+            raise self._lost(_GONE)  # before SQLite sees the file, and deletes the log beside it
+        try:
+            database = self._open_current(home_is_locked)
+        except DatabaseError as error:
+            if error.is_corruption:
+                raise self._lost(f"is damaged ({error.cause})") from error
+            raise
         if not (self.home / _CREATED_MARK).exists():
             with suppress(OSError):  # a full disk must not keep anyone from reading
                 write_atomically(self.home / _CREATED_MARK, b"")
@@ -163,7 +166,7 @@ class PartyDatabase:
         with lock_directory(self.home):
             if self._is_intact():
                 raise RefusedError(f"{self.path} is intact: to give it up, move it away first")
-            remains = self.set_aside("before-fresh-start-")
+            remains = self.set_aside(FRESH_START_PREFIX)
             with closing(self._connect()) as database:
                 migrate(database, self.migrations)
         return remains
@@ -178,6 +181,15 @@ class PartyDatabase:
         for path in files:
             path.rename(folder / path.name)
         return folder
+
+    def _open_current(self, home_is_locked: bool) -> Database:
+        with ExitStack() as on_failure:
+            database = on_failure.enter_context(closing(self._connect()))
+            if self._has_past() and not database.version:
+                raise self._lost(_GONE)
+            self._upgrade(database, home_is_locked)
+            on_failure.pop_all()
+        return database
 
     def _connect(self) -> Database:
         self.home.mkdir(parents=True, exist_ok=True)
@@ -217,8 +229,8 @@ class PartyDatabase:
             return database.version > 0 and bool(database.value("PRAGMA quick_check") == "ok")
         return False
 
-    def _lost(self) -> StoreError:
+    def _lost(self, how: str) -> StoreError:
         return StoreError(
-            f"{self.path} is missing or empty, but it has been in use. {self.how_to_restore} "
+            f"{self.path} {how}. {self.how_to_restore} "
             f"Or give up all that it held: `fedra start-afresh --home {self.home}`"
         )

@@ -13,7 +13,7 @@ from fedra.learning.plan import parse_plan
 from fedra.rpc.aggregator_client import AggregatorClient
 from fedra.rpc.channel import Channel
 from fedra.rpc.extractor_client import ExtractorClient
-from fedra.site import connectivity, membership
+from fedra.site import connectivity, membership, threshold
 from fedra.site.releases import declined_release
 from fedra.site.settings import SiteSettings
 from fedra.site.store.opening import open_store
@@ -146,6 +146,10 @@ class _Doctor:
 
     def store(self) -> str:
         self._store.records.verify()
+        if threshold.is_damaged(self._store.records):
+            raise StoreError(
+                "the site's threshold is damaged, and the release's holds: run `fedra threshold fit` again"
+            )
         kinds = Counter(kind for kind, _ in self._store.records.damaged())
         if kinds:
             counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))

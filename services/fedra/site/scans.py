@@ -14,7 +14,6 @@ from fedra.batching import batches
 from fedra.data.extraction import Candidate, Extract, Extraction, Failure, Place, Unanalysed
 from fedra.data.labels import BENIGN, UNKNOWN
 from fedra.errors import (
-    DamagedRecordError,
     FedraError,
     LimitError,
     RefusedError,
@@ -98,12 +97,10 @@ class SiteScanner:
         """The site's label for this very file goes before the model's opinion. The score stays."""
         if not verdict.sha256 or verdict.score is None:
             return verdict
-        try:
-            entry = self._store.entry(verdict.sha256)
-        except DamagedRecordError:
-            entry = self._store.intact_entry(verdict.sha256)
-            if not entry.correction and verdict.verdict == "benign":  # its label may have said ransomware
-                return replace(verdict, verdict="error", reason=_DAMAGED_LABEL)
+        entry = self._store.entry(verdict.sha256)
+        label_is_lost = entry.damaged and not entry.correction
+        if label_is_lost and verdict.verdict == "benign":  # it may have said ransomware
+            return replace(verdict, verdict="error", reason=_DAMAGED_LABEL)
         classes = model.plan.classes
         label = entry.label and classes.resolve(entry.label)
         if not entry.correction and label not in (*classes.names, UNKNOWN):  # a folder's name makes no family

@@ -108,7 +108,7 @@ def _fair(
     held_out_hashes = set(row_hashes(held_out.values[held_out.benign]).tolist())
 
     def is_fair(record: Record) -> bool:
-        labels = {plan.classes.resolve(label) for label in store.intact_entry(record.sha256).labels}
+        labels = {plan.classes.resolve(label) for label in store.entry(record.sha256).labels}
         if labels != {BENIGN}:
             return not labels
         row = next(as_samples([record])).padded(plan.fields)
@@ -162,6 +162,10 @@ def load(records: EncryptedStore) -> Calibration | None:
     return Calibration(
         about["false_alarms"], Samples(tuple(about["fields"]), values, np.full(len(values), BENIGN))
     )
+
+
+def is_damaged(records: EncryptedStore) -> bool:
+    return records.has("state", "calibration") and load(records) is None
 
 
 def revision(records: EncryptedStore) -> bytes | None:

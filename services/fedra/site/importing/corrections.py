@@ -7,7 +7,7 @@ from pathlib import Path
 from fedra.data.extraction import Parsed, Unanalysed
 from fedra.data.labels import BENIGN, UNKNOWN
 from fedra.data.records import Record, is_sha256
-from fedra.errors import DamagedRecordError, DataError
+from fedra.errors import DataError
 from fedra.extractor.files import STANDARD_INPUT
 from fedra.extractor.local import parse_samples
 from fedra.site.importing.importer import table_name
@@ -44,25 +44,18 @@ def forget_files(settings: SiteSettings, store: SampleStore, files: Sequence[str
 
 def forget_tables(settings: SiteSettings, store: SampleStore, paths: Sequence[str]) -> list[str]:
     """Delete tables, named as the store lists them or by any path to them. Returns their names."""
-    held = store.tables()
     names = []
     for path in paths:
-        name = path if path in held else table_name(settings, Path(os.path.normpath(Path(path).absolute())))
-        if name not in held:
+        name = path
+        if not store.has_table(name):
+            name = table_name(settings, Path(os.path.normpath(Path(path).absolute())))
+        if not store.has_table(name):
             raise DataError(f"the site has no table {name}: `fedra samples list` names its tables")
         names.append(name)
     with store.records.transaction():
         for name in names:
             store.drop_table(name)
     return names
-
-
-def forget_damaged(store: SampleStore) -> int:
-    """Delete the damaged records that no import has mended. Returns how many there were."""
-    with store.records.transaction():
-        deleted = store.records.delete_damaged()
-        store.recount()
-    return deleted
 
 
 def read_files(paths: Sequence[str], settings: SiteSettings) -> tuple[list[Record], list[Unanalysed]]:
@@ -85,11 +78,8 @@ def _known_labels(settings: SiteSettings, store: SampleStore) -> set[str]:
 
 
 def _holds(store: SampleStore, sha256: str) -> bool:
-    try:
-        entry = store.entry(sha256)
-    except DamagedRecordError:
-        return True
-    return bool(entry.labels) or entry.forgotten
+    entry = store.entry(sha256)
+    return bool(entry.labels) or entry.forgotten or entry.damaged
 
 
 def _resolve(files: Sequence[str], settings: SiteSettings) -> list[Record]:

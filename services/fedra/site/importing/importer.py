@@ -177,5 +177,17 @@ class Importer:
     def _labels_of(self, record: Record) -> Sequence[str]:
         if self._labels and record.sha256 in self._labels:
             return self._labels[record.sha256]
-        label = record.label or self._store.intact_entry(record.sha256).correction
+        label = record.label or self._store.entry(record.sha256).correction
         return [label] if label else []
+
+
+class Mender(Importer):
+    """An import that brings back only what damage has taken. It undoes no relabelling and no forgetting."""
+
+    def _store_table(self, content: Content) -> None:
+        if self._store.table_is_damaged(table_name(self._settings, Path(content.source.path))):
+            super()._store_table(content)
+
+    def _label_sources(self, record: Record, source: Source) -> list[LabelSource]:
+        is_intact = bool(self._store.entry(record.sha256).values)
+        return [] if is_intact else super()._label_sources(record, source)

@@ -3,16 +3,16 @@
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fedra.data.extraction import Extract
 from fedra.data.reader import Content, Source, find_sources
 from fedra.data.schema import DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER
-from fedra.site.importing.importer import Importer, ImportSummary
+from fedra.site.importing.importer import Importer, ImportSummary, Mender
 from fedra.site.settings import SiteSettings
 from fedra.site.store.entries import Entry
-from fedra.site.store.samples import SampleStore
+from fedra.site.store.samples import SAMPLE_KINDS, SampleStore
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Watcher:
         """Import what is new or has changed. It raises only if the extractor or the store fails."""
         if time.monotonic() < self._rested:
             return
-        self._reread_after_damage()
+        self._mend_new_damage()
         importer = Importer(self._settings, self._store, self._extract)
         unseen = self._unseen(importer.summary)
         started = time.monotonic()
@@ -58,13 +58,22 @@ class Watcher:
         finally:
             self._log(importer.summary)
 
-    def _reread_after_damage(self) -> None:
-        """A damaged record does not tell its source, so all sources are read once more to mend it."""
+    def _mend_new_damage(self) -> None:
+        """A damaged record does not tell its source, so all known sources are read once more."""
         damaged = self._store.records.damaged()
-        if damaged - self._known_damage:
+        if any(kind in SAMPLE_KINDS for kind, _ in damaged - self._known_damage):
             self._store.recount()
-            self._seen = dict.fromkeys(self._seen)
-        self._known_damage = damaged
+            mender = Mender(self._settings, self._store, self._extract)
+            known = [
+                one for one in self._sources(mender.summary) if self._seen.get(_key(one)) == hash(one.stamp)
+            ]
+            for _ in mender.import_sources(known):
+                pass
+            self._known_damage = damaged
+
+    def _sources(self, summary: ImportSummary) -> Iterator[Source]:
+        for data in self._settings.data:
+            yield from find_sources(data, self._settings.home, True, summary.fail)
 
     def _seconds_until_quiet(self, source: Source) -> float:
         quiet = min(_QUIET_SECONDS, self._settings.watch_seconds)
@@ -75,12 +84,11 @@ class Watcher:
         started = time.thread_time()
         unseen = {}
         gone = set(self._seen)
-        for data in self._settings.data:
-            for source in find_sources(data, self._settings.home, True, summary.fail):
-                key = _key(source)
-                gone.discard(key)
-                if self._seen.get(key) != hash(source.stamp):
-                    unseen[key] = source
+        for source in self._sources(summary):
+            key = _key(source)
+            gone.discard(key)
+            if self._seen.get(key) != hash(source.stamp):
+                unseen[key] = source
         if gone:  # their samples stay
             with self._store.records.transaction():
                 for key in gone:
@@ -114,7 +122,7 @@ class Watcher:
     def _drop_if_unfinished(self, earlier: str, content: Content) -> None:
         """A copy that stalled was read too soon if its path now has other content with the same headers."""
         headers = content.parsed[0].values[:_HEADER_BYTES]
-        entry = self._store.intact_entry(earlier)
+        entry = self._store.entry(earlier)
         only_here = {source.path for source in entry.sources} == {content.source.path}
         if only_here and not entry.correction and entry.values.startswith(headers):
             self._store.change([(earlier, lambda _: Entry())])

@@ -77,7 +77,7 @@ class EncryptedStore:
         """Raise unless the key is this store's. Any record that opens proves it."""
         if self._opens_any("WHERE kind = 'key'"):
             return
-        is_empty = not self._database.value("SELECT 1 FROM records")
+        is_empty = not self._database.value("SELECT 1 FROM sealed_records")
         finds_check = self._sealed("key", self._key.tag("check")) is not None
         if not (is_empty or finds_check or self._opens_any("")):
             raise StoreError(
@@ -88,7 +88,7 @@ class EncryptedStore:
     def put(self, kind: str, name: str, content: bytes) -> None:
         tag = self._key.tag(name)
         sealed = self._key.seal(kind, tag, name, content)
-        self._database.run("REPLACE INTO records VALUES (?, ?, ?)", kind, tag, sealed)
+        self._database.run("REPLACE INTO sealed_records VALUES (?, ?, ?)", kind, tag, sealed)
 
     def get(self, kind: str, name: str) -> bytes | None:
         """A record's content, or None if there is none. Raises `DamagedRecordError` for a damaged one."""
@@ -112,12 +112,12 @@ class EncryptedStore:
         return self._sealed(kind, self._key.tag(name)) is not None
 
     def delete(self, kind: str, name: str) -> None:
-        self._database.run("DELETE FROM records WHERE kind = ? AND tag = ?", kind, self._key.tag(name))
+        self._database.run("DELETE FROM sealed_records WHERE kind = ? AND tag = ?", kind, self._key.tag(name))
 
     def items(self, kind: str) -> Iterator[tuple[str, bytes]]:
         """The names and contents of the intact records, in the order in which they were last put."""
         columns = f"rowid, CAST(tag AS BLOB), {_SEALED}"
-        query = f"SELECT {columns} FROM records WHERE kind = ? AND rowid > ? ORDER BY 1 LIMIT ?"
+        query = f"SELECT {columns} FROM sealed_records WHERE kind = ? AND rowid > ? ORDER BY 1 LIMIT ?"
         after = 0
         while rows := self._database.run(query, kind, after, _PAGE):
             for _, tag, sealed in rows:
@@ -132,12 +132,16 @@ class EncryptedStore:
         for name, content in self.items(kind):
             tag = self._key.tag(name)
             sealed = self._key.seal(kind, tag, name, change(name, content))
-            self._database.run("UPDATE records SET sealed = ? WHERE kind = ? AND tag = ?", sealed, kind, tag)
+            self._database.run(
+                "UPDATE sealed_records SET sealed = ? WHERE kind = ? AND tag = ?", sealed, kind, tag
+            )
             fault_point("record-migrated")
 
     def verify(self) -> None:
-        """Read every record, so that all damage is noted."""
-        for (kind,) in self._database.run("SELECT DISTINCT kind FROM records"):
+        """Read every record, so that all damage is noted. Damage to SQLite's index is mended."""
+        if self._database.value("PRAGMA integrity_check") != "ok":
+            self._database.run("REINDEX sealed_records")
+        for (kind,) in self._database.run("SELECT DISTINCT kind FROM sealed_records"):
             for _ in self.items(kind):
                 pass
 
@@ -150,17 +154,19 @@ class EncryptedStore:
             self.verify()
             damaged = self.damaged()
             for kind, tag in damaged:
-                self._database.run("DELETE FROM records WHERE kind = ? AND CAST(tag AS BLOB) = ?", kind, tag)
+                self._database.run(
+                    "DELETE FROM sealed_records WHERE kind = ? AND CAST(tag AS BLOB) = ?", kind, tag
+                )
             self._database.run("DELETE FROM damaged")
         return len(damaged)
 
     def _sealed(self, kind: str, tag: bytes) -> bytes | None:
-        query = f"SELECT {_SEALED} FROM records WHERE kind = ? AND tag = ?"
+        query = f"SELECT {_SEALED} FROM sealed_records WHERE kind = ? AND tag = ?"
         sealed: bytes | None = self._database.value(query, kind, tag)
         return sealed
 
     def _opens_any(self, condition: str) -> bool:
-        rows = self._database.run(f"SELECT kind, tag, {_SEALED} FROM records {condition} LIMIT 3")
+        rows = self._database.run(f"SELECT kind, tag, {_SEALED} FROM sealed_records {condition} LIMIT 3")
         return any(self._key.unseal(*row) for row in rows)
 
     def _note_damage(self, kind: str, tag: bytes) -> None:
@@ -172,4 +178,4 @@ class EncryptedStore:
         with suppress(StoreError), self.transaction():  # on a full disk, it is found again later
             self._database.run("INSERT OR IGNORE INTO damaged VALUES (?, ?)", kind, tag)
             if self._sealed(kind, tag) is None:  # the tag itself is damaged, and SQLite's index disagrees
-                self._database.run("REINDEX records")
+                self._database.run("REINDEX sealed_records")

@@ -40,6 +40,8 @@ class Entry:
     fields: tuple[str, ...] = ()
     values: bytes = b""
     """One 64-bit float per field. Empty while only the file's hash is known."""
+    damaged: bool = False
+    """Whether its record is damaged. It then holds only an analyst's decision, which is stored twice."""
 
     @property
     def labels(self) -> list[str]:

@@ -34,15 +34,17 @@ _create_records = statements(
 
 _create_damage_list = statements(
     "CREATE TABLE damaged (kind TEXT NOT NULL, tag BLOB NOT NULL, PRIMARY KEY (kind, tag))",
-    """CREATE TRIGGER mended AFTER INSERT ON records
+    """CREATE TRIGGER mended AFTER INSERT ON sealed_records
         BEGIN DELETE FROM damaged WHERE kind = new.kind AND tag = new.tag; END""",
-    """CREATE TRIGGER deleted AFTER DELETE ON records
+    """CREATE TRIGGER deleted AFTER DELETE ON sealed_records
         BEGIN DELETE FROM damaged WHERE kind = old.kind AND tag = old.tag; END""",
 )
 
 
 def _add_schemas(key: StoreKey, database: Database) -> None:
     """Format 2: records say which fields they have, corrections are kept twice, and damage is listed."""
+    # Under a new name, the table is out of reach of a command of 0.1.0 that is still running.
+    database.run("ALTER TABLE records RENAME TO sealed_records")
     records = EncryptedStore(database, key)
     records.check_key()
     _create_damage_list(database)

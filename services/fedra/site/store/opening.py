@@ -5,9 +5,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fedra.errors import SettingsError
-from fedra.runtime.database import PartyDatabase
+from fedra.files import lock_directory
+from fedra.runtime.database import FRESH_START_PREFIX, PartyDatabase
 from fedra.site.settings import MEMBERSHIP_FOLDER, MODEL_FILE, STORE_FILE, SiteSettings
-from fedra.site.store.encrypted import EncryptedStore, StoreKey
+from fedra.site.store.encrypted import EncryptedStore, StoreKey, create_key
 from fedra.site.store.migrations import store_migrations
 from fedra.site.store.samples import SampleStore
 from fedra.trust.credentials import IDENTITY_FILE
@@ -24,8 +25,15 @@ def open_store(settings: SiteSettings, home_is_locked: bool = False) -> Iterator
 
 
 def start_afresh(settings: SiteSettings) -> Path | None:
-    """Give up a lost store. Returns where its remains went."""
-    return _site_database(settings, _read_key(settings)).start_afresh()
+    """Give up a lost store, or one whose key is lost. Returns where its remains went."""
+    if settings.store_key_path.exists():
+        return _site_database(settings, _read_key(settings)).start_afresh()
+    with lock_directory(settings.home):
+        create_key(settings.store_key_path)
+        place = _site_database(settings, _read_key(settings))
+        remains = place.set_aside(FRESH_START_PREFIX)
+    place.start_afresh()
+    return remains
 
 
 def _read_key(settings: SiteSettings) -> StoreKey:

@@ -5,8 +5,7 @@ import json
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import count
 from typing import NamedTuple
@@ -25,6 +24,9 @@ from fedra.site.store.entries import Entry, LabelSource
 
 Change = tuple[str, Callable[[Entry], Entry]]
 """A file's hash, and what is to become of its entry."""
+
+SAMPLE_KINDS = ("file", "table", "rows")
+"""The kinds of record that an import can bring back."""
 
 _BLOCK_VALUES = 1 << 19
 _BLOCK_FILES = 4096
@@ -103,16 +105,12 @@ class SampleStore:
     # Files.
 
     def entry(self, sha256: str) -> Entry:
-        """A file's entry, or an empty one. Raises `DamagedRecordError` if it is damaged."""
-        content = self.records.get("file", sha256)
-        return _NO_ENTRY if content is None else self._load_entry(content)
-
-    def intact_entry(self, sha256: str) -> Entry:
-        """As `entry`, but a damaged one keeps an analyst's decision, which is stored twice."""
-        with suppress(DamagedRecordError):
-            return self.entry(sha256)
-        correction, forgotten = json.loads(self.records.get_intact("correction", sha256) or "[null, false]")
-        return Entry(correction=correction, forgotten=forgotten)
+        """A file's entry, which is empty if nothing is known about the file."""
+        try:
+            content = self.records.get("file", sha256)
+        except DamagedRecordError:
+            return replace(self._decision(sha256), damaged=True)
+        return self._decision(sha256) if content is None else self._load_entry(content)
 
     def entries(self) -> Iterator[tuple[str, Entry]]:
         return ((sha256, self._load_entry(content)) for sha256, content in self.records.items("file"))
@@ -120,22 +118,17 @@ class SampleStore:
     def change(self, changes: Iterable[Change]) -> list[tuple[Entry, Entry]]:
         """Make all changes or none, and return each entry as it was and as it is. It mends damaged ones."""
         done = []
-        mended = False
         with self.records.transaction():
             counts = self.counts()
             for sha256, change in changes:
-                try:
-                    before, is_damaged = self.entry(sha256), False
-                except DamagedRecordError:
-                    before, is_damaged = self.intact_entry(sha256), True
-                after = change(before)
-                if is_damaged or after != before:
+                before = self.entry(sha256)
+                after = change(replace(before, damaged=False) if before.damaged else before)
+                if after != before:
                     self._save_entry(sha256, after)
-                mended |= is_damaged
                 done.append((before, after))
             for fields in {after.fields for _, after in done if after.fields}:
                 self._save_schema(fields)
-            if mended:
+            if any(before.damaged for before, _ in done):
                 self.recount()
             elif any((old.trains_as, old.values) != (new.trains_as, new.values) for old, new in done):
                 counts.subtract(old.trains_as for old, _ in done if old.trains_as)
@@ -151,6 +144,14 @@ class SampleStore:
     def forget(self, hashes: Iterable[str]) -> None:
         """Keep only the hashes, by which the files are turned away from now on."""
         self.change((sha256, lambda _: Entry(forgotten=True)) for sha256 in hashes)
+
+    def _decision(self, sha256: str) -> Entry:
+        """What an analyst has decided about a file, from the copy that outlives damage to its record."""
+        content = self.records.get_intact("correction", sha256)
+        if content is None:
+            return _NO_ENTRY
+        correction, forgotten = json.loads(content)
+        return Entry(correction=correction, forgotten=forgotten)
 
     def _save_entry(self, sha256: str, entry: Entry) -> None:
         if entry == _NO_ENTRY:
@@ -204,29 +205,78 @@ class SampleStore:
             for block, start in enumerate(starts):
                 labels = samples.labels[start : start + step].tolist()
                 values = samples.values[start : start + step].tobytes()
-                self.records.put("rows", f"{block} {source}", json.dumps(labels).encode() + b"\0" + values)
+                content = json.dumps(labels).encode() + b"\0" + values
+                self.records.put("rows", _block_name(block, source), content)
                 added.update(labels)
-            table = Table(samples.fields, added, len(starts))
-            self.records.put("table", source, json.dumps(table._asdict()).encode())
+            self._save_table(source, Table(samples.fields, added, len(starts)))
             self._save_counts(counts + added)
 
+    def has_table(self, source: str) -> bool:
+        """Whether anything of a table is stored, intact or not."""
+        return self.records.has("table", source) or self.records.has("rows", _block_name(0, source))
+
+    def table_is_damaged(self, source: str) -> bool:
+        table = self.tables().get(source)
+        if table is None:
+            return self.has_table(source)
+        return sum(1 for _ in self._intact_blocks(source, table)) < table.blocks
+
     def drop_table(self, source: str) -> None:
+        if not self.has_table(source):
+            return
         with self.records.transaction():
-            if not self.records.has("table", source):
-                return
             counts = self.counts()
             table = self.tables().get(source)
-            for block in count():
-                if block >= (table.blocks if table else 0) and not self.records.has(
-                    "rows", f"{block} {source}"
-                ):
-                    break
-                self.records.delete("rows", f"{block} {source}")
+            for block in range(table.blocks if table else self._count_blocks(source)):
+                self.records.delete("rows", _block_name(block, source))
             self.records.delete("table", source)
             if table:
                 self._save_counts(counts - Counter(table.counts))
             else:
                 self.recount()
+
+    def _count_blocks(self, source: str) -> int:
+        return next(block for block in count() if not self.records.has("rows", _block_name(block, source)))
+
+    def _intact_blocks(self, source: str, table: Table) -> Iterator[Samples]:
+        for block in range(table.blocks):
+            if content := self.records.get_intact("rows", _block_name(block, source)):
+                labels, _, values = content.partition(b"\0")
+                rows = unpack_values(values, table.fields)
+                yield Samples(tuple(table.fields), rows, np.array(json.loads(labels)))
+
+    def _save_table(self, source: str, table: Table) -> None:
+        self.records.put("table", source, json.dumps(table._asdict()).encode())
+
+    # Damage.
+
+    def drop_damaged(self) -> int:
+        """Delete the damaged records, and make the others agree again. Returns how many there were."""
+        with self.records.transaction():
+            deleted = self.records.delete_damaged()
+            self._restore_decisions()
+            self._restore_tables()
+            self.recount()
+        return deleted
+
+    def _restore_decisions(self) -> None:
+        """Each of an analyst's decisions is stored twice again, from whichever copy is left."""
+        decided = {sha256 for sha256, _ in self.records.items("correction")}
+        decided |= {sha256 for sha256, entry in self.entries() if entry.correction or entry.forgotten}
+        for sha256 in sorted(decided):
+            self._save_entry(sha256, self.entry(sha256))
+
+    def _restore_tables(self) -> None:
+        """A table counts only the rows that it has left, and rows without a table go."""
+        tables = self.tables()
+        for name, _ in self.records.items("rows"):
+            if name.partition(" ")[2] not in tables:
+                self.records.delete("rows", name)
+        for source, table in tables.items():
+            counts = Counter[str]()
+            for block in self._intact_blocks(source, table):
+                counts.update(block.labels.tolist())
+            self._save_table(source, table._replace(counts=counts))
 
     # Both together.
 
@@ -277,16 +327,15 @@ class SampleStore:
 
     def _table_blocks(self) -> Iterator[Samples]:
         for source, table in self.tables().items():
-            for block in range(table.blocks):
-                if content := self.records.get_intact("rows", f"{block} {source}"):
-                    labels, _, values = content.partition(b"\0")
-                    yield Samples(
-                        tuple(table.fields), unpack_values(values, table.fields), np.array(json.loads(labels))
-                    )
+            yield from self._intact_blocks(source, table)
 
     def _save_counts(self, counts: Counter[str]) -> None:
         self.records.put("state", "counts", json.dumps(+counts).encode())
         self.records.put("state", "revision", secrets.token_bytes(16))
+
+
+def _block_name(block: int, source: str) -> str:
+    return f"{block} {source}"
 
 
 @lru_cache(maxsize=64)
