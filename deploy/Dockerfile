@@ -29,10 +29,8 @@ RUN useradd --uid 10001 --user-group --home-dir /var/lib/fedra fedra \
         /testbed/aggregator /testbed/defense /testbed/operator \
         $(seq -f /testbed/site-%g 4) $(seq -f /testbed/extractor-%g 4)
 COPY --from=build /opt/fedra /opt/fedra
-# With the two MALLOC_ values, glibc reuses the buffers of messages and does not map each anew: see mallopt(3).
 ENV PATH=/opt/fedra/bin:$PATH FEDRA_HOME=/var/lib/fedra FEDRA_HTTP=0.0.0.0:9400 \
-    OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 GRPC_VERBOSITY=NONE \
-    MALLOC_MMAP_THRESHOLD_=8388608 MALLOC_TRIM_THRESHOLD_=16777216
+    OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 GRPC_VERBOSITY=NONE
 WORKDIR /var/lib/fedra
 USER 10001:10001
 HEALTHCHECK --interval=10s --timeout=10s --start-period=5m CMD ["python", "-Sc", \

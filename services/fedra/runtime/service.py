@@ -76,6 +76,7 @@ class Service:
     def run(self) -> NoReturn:
         """Be this process: serve until SIGTERM or Ctrl-C, then go unready, drain, flush and exit."""
         configure_logging(self.settings.log_format, self.settings.log_level)
+        _raise_mmap_threshold()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.stopping.set())
         with self:
@@ -207,3 +208,11 @@ def probe_server(
         return Server((host.strip("[]"), port), Handler)
     except OSError as error:
         raise SettingsError(f"cannot listen on {address} (setting http): {error.strerror}") from error
+
+
+def _raise_mmap_threshold() -> None:
+    """Make glibc reuse the buffers of messages. Mapping each anew adds half to the time of a scan call.
+
+    The threshold rises to the largest block that was ever freed: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    bytes(8 << 20)
