@@ -59,8 +59,11 @@ class Database:
         return int(self.value("PRAGMA user_version"))
 
     def run(self, statement: str, *values: object) -> list[sqlite3.Row]:
-        with self.lock, self._explained():
-            return self._connection.execute(statement, values).fetchall()
+        try:  # quicker than `_explained`, which shows in a large import
+            with self.lock:
+                return self._connection.execute(statement, values).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise DatabaseError(self.path, error) from error
 
     def value(self, statement: str, *values: object) -> Any:
         """The first column of the first row, or None."""

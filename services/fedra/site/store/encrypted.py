@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
@@ -45,8 +46,10 @@ class StoreKey:
             raise StoreError(f"the store's key {path} must be {2 * _KEY_BYTES} hexadecimal digits")
         self._cipher = AESGCMSIV(hmac.digest(key, b"records", "sha256"))
         self._name_key = hmac.digest(key, b"names", "sha256")
+        self.tag = lru_cache(maxsize=1)(self._tag)
+        """A name's HMAC. A record is mostly read and then written, so the last one is kept."""
 
-    def tag(self, name: str) -> bytes:
+    def _tag(self, name: str) -> bytes:
         return hmac.digest(self._name_key, os.fsencode(name), "sha256")
 
     def seal(self, kind: str, tag: bytes, name: str, content: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from fedra.data.records import Record
 
@@ -65,15 +65,15 @@ class Entry:
         alike = [earlier for earlier in sources if earlier.label == source.label]
         if len(alike) >= _SOURCES_PER_LABEL:
             sources.remove(alike[0])
-        return replace(self._with_fields(record), sources=(*sources, source))
+        return self._with_fields(record, sources=(*sources, source))
 
     def with_correction(self, record: Record, label: str) -> Self:
-        return replace(self._with_fields(record), correction=label, forgotten=False)
+        return self._with_fields(record, correction=label, forgotten=False)
 
-    def _with_fields(self, record: Record) -> Self:
+    def _with_fields(self, record: Record, **changes: Any) -> Self:
         """A record with fewer fields, such as one from an older extractor, takes none away."""
         if not record.values:
-            return self
+            return replace(self, **changes)
         if len(record.fields) < len(self.fields):
-            return replace(self, name=record.name)
-        return replace(self, name=record.name, fields=record.fields, values=record.values)
+            return replace(self, name=record.name, **changes)
+        return replace(self, name=record.name, fields=record.fields, values=record.values, **changes)
