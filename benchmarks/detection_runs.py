@@ -7,6 +7,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples
+from fedra.defense.rule import defense_named
 from fedra.learning.model import Model
 from fedra.learning.recipes import DEFAULT_ROUNDS, make_plan
 from fedra.testbed.layout import Layout, split_dataset
@@ -43,9 +44,13 @@ class Division:
         layout = self.layout
         plan = make_plan(recipe, layout.reference.fields, layout.classes, layout.reference)
         defense = self.defense if recipe == "default" else "none"
-        return simulate(
-            Model.untrained(plan, self.seed), layout, Trial(rounds=rounds, defense=defense, seed=self.seed)
-        ).model
+        first = Model.untrained(plan, self.seed)
+        if not rounds:
+            reference = layout.reference.select(plan.fields)
+            return Model(
+                plan, defense_named(defense).warm_up(plan, reference, first.weights, self.seed).weights
+            )
+        return simulate(first, layout, Trial(rounds=rounds, defense=defense, seed=self.seed)).model
 
     def federation(self, recipe="default"):
         """A function from samples to their labels and their scores."""
