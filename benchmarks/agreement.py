@@ -6,6 +6,7 @@ python -m benchmarks.agreement FOLDER
 import argparse
 import hashlib
 import json
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,7 @@ def full_parse(content):
     listed = {entry.name: (entry.VirtualAddress, entry.Size) for entry in pe.OPTIONAL_HEADER.DATA_DIRECTORY}
     for name in DIRECTORIES:
         fields[f"{name}_VA"], fields[f"{name}_Size"] = listed.get(f"IMAGE_DIRECTORY_ENTRY_{name}", (0, 0))
-    sections, dlls = pe.sections, getattr(pe, "DIRECTORY_ENTRY_IMPORT", [])
+    sections, dlls = pe.sections, loaded_dlls(pe)
     raw, virtual = [s.SizeOfRawData for s in sections] or [0], [s.Misc_VirtualSize for s in sections] or [0]
     holders = [n for n, s in enumerate(sections, 1) if s.contains_rva(fields["AddressOfEntryPoint"])]
     return fields | {
@@ -41,6 +42,20 @@ def full_parse(content):
         "NumberOfDLLs": len(dlls),
         "TotalDLLCalls": sum(len(dll.imports) for dll in dlls),
     }
+
+
+def loaded_dlls(pe):
+    """pefile reads on past a descriptor without a name or an address table, where the loader stops."""
+    dlls = getattr(pe, "DIRECTORY_ENTRY_IMPORT", [])
+    if not dlls:
+        return []
+    first = pe.get_offset_from_rva(pe.OPTIONAL_HEADER.DATA_DIRECTORY[1].VirtualAddress)
+
+    def is_reached(dll):
+        descriptors = pe.__data__[first : dll.struct.get_file_offset() + 20]
+        return all(all(pair) for pair in struct.iter_unpack("<12x2I", descriptors))
+
+    return list(filter(is_reached, dlls))
 
 
 def main():

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from fedra.data.cleaning import distinct
+from fedra.data.extraction import Unpacking
 from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples, matrix, row_hashes
 from fedra.data.schema import PE_FIELDS, SCHEMA_VERSION
@@ -122,5 +123,7 @@ def _extracted(paths):
     cache = Path(tempfile.gettempdir()) / name
     if not cache.exists():
         with Pool() as pool:
-            np.save(cache, matrix([found.fields for found in pool.extract(paths)], PE_FIELDS))
+            np.save(
+                cache, matrix([next(found).fields for found in pool.extract(paths, Unpacking())], PE_FIELDS)
+            )
     return np.load(cache)

@@ -17,6 +17,7 @@ PARTS = {
     "deployment": ["rounds", "--only", "deployment"],
     "crowd": ["crowd"],
     "scanning": ["scanning", CLEAN],
+    "containers": ["containers", CLEAN],
     "site": ["site_scale"],
 }
 

@@ -1,5 +1,6 @@
 """The file system: atomic writes, a lock on a folder, and walking folders."""
 
+import errno
 import fcntl
 import os
 import stat
@@ -7,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from fedra.errors import StoreError
 
@@ -107,3 +108,12 @@ def _through_link(path: str, status: os.stat_result) -> os.stat_result:
             if stat.S_ISREG(target.st_mode):
                 return target
     return status
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open a file for reading, unless it has been replaced by a FIFO or a device since it was listed."""
+    file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise OSError(errno.EINVAL, "not a regular file")
+    return file

@@ -62,6 +62,26 @@ def test_one_bad_import_entry_leaves_the_others_and_a_flag():
     assert (found.fields["TotalDLLCalls"], found.flags) == (5, ("damaged-imports",))
 
 
+@pytest.mark.parametrize("count", [4800, 9600])
+def test_thousands_of_imports_are_all_counted(count):
+    found = parse_bytes(build(Blueprint(imports=(count // 2, count // 2))))
+    assert (found.fields["TotalDLLCalls"], found.flags) == (count, ())
+
+
+def test_an_import_counts_whatever_signs_its_name_has():
+    name = pefile.PE(data=PROGRAM).DIRECTORY_ENTRY_IMPORT[0].imports[0].name
+    for sign in (b"%", b"#"):
+        assert parse_bytes(PROGRAM.replace(name, sign + name[1:])).fields["TotalDLLCalls"] == 8
+
+
+@pytest.mark.parametrize("word", [3, 4], ids=["name", "address table"])
+def test_imports_end_where_the_loader_stops(word):
+    fields = parse_bytes(
+        patched(build(Blueprint(imports=(3, 5, 7))), IMPORT_SECTION + 20 + 4 * word, 0)
+    ).fields
+    assert (fields["NumberOfDLLs"], fields["TotalDLLCalls"]) == (1, 3)
+
+
 def test_trouble_becomes_flags():
     assert "truncated" in parse_bytes(PROGRAM[:-100]).flags
     assert parse_bytes(build(Blueprint(writable_code=True))).flags == ("writable-code",)
@@ -76,7 +96,7 @@ def test_damage_differs_from_other_content():
 def test_odd_paths_are_errors(tmp_path):
     os.mkfifo(tmp_path / "fifo")
     (tmp_path / "empty").touch()
-    assert parse_file(tmp_path / "fifo").failure.reason == "not a regular file"
+    assert parse_file(tmp_path / "fifo").failure.reason == "cannot be read: not a regular file"
     assert parse_file(tmp_path / "empty").failure.kind == FailureKind.NOT_PE
     assert parse_file(tmp_path / "gone").failure.reason == "cannot be read: No such file or directory"
 

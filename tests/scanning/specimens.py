@@ -11,7 +11,8 @@ import pyzipper
 from hypothesis import strategies as st
 
 from fedra.data.labels import Classes
-from fedra.extractor.parser import parse_bytes, parse_file
+from fedra.extractor.containers import extract_all
+from fedra.extractor.members import Budget, ContainerLimits
 from fedra.learning.model import Model
 from fedra.learning.recipes import make_plan
 from fedra.testbed import synthetic
@@ -20,9 +21,15 @@ from fedra.testbed.synthetic_pe import Blueprint, build
 PROGRAM = build(Blueprint(imports=(3, 5), resource_size=0x200))
 
 
-def extract_here(items):
+def extractions(content, passwords=(), **limits):
+    found = []
+    extract_all(content, passwords, Budget(ContainerLimits(**limits)), found.append)
+    return found
+
+
+def extract_here(items, unpacking):
     """An extractor without processes."""
-    return (parse_bytes(item) if isinstance(item, bytes) else parse_file(item) for item in items)
+    return (extractions(item, unpacking.passwords) for item in items)
 
 
 @functools.cache

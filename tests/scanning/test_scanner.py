@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedra.data.extraction import Candidate, Place, Unanalysed
+from fedra.data.extraction import NOT_A_PROGRAM, Place, Unanalysed
 from fedra.errors import ModelError
-from fedra.extractor.containers import NOT_A_PROGRAM, unpack
-from fedra.extractor.files import parse_candidates
+from fedra.extractor.files import parse_files
 from fedra.extractor.parser import parse_bytes
 from fedra.learning import model_file
 from fedra.scanning.scanner import Scanner, explain_verdict
@@ -18,17 +17,17 @@ from fedra.scanning.verdicts import as_json, as_text
 from fedra.testbed import synthetic
 from tests.scanning.specimens import PROGRAM, damaged, extract_here, mailed, trained_model, zipped
 
-PROGRAM_ITEM = Candidate(Place("program"), PROGRAM)
+PROGRAM_ITEM = "program", PROGRAM
 TEXT_ITEM = Unanalysed(Place("text"), NOT_A_PROGRAM)
 
 
 def scan(content, model=None):
-    return list(Scanner(model or trained_model()).files(parse_candidates(unpack("f", content), extract_here)))
+    return list(Scanner(model or trained_model()).files(parse_files([("f", content)], extract=extract_here)))
 
 
-def read_ahead(items):
+def read_ahead(items, unpacking):
     """An extractor that answers only once it has all its input."""
-    return extract_here(list(items))
+    return extract_here(list(items), unpacking)
 
 
 @given(
@@ -38,21 +37,21 @@ def read_ahead(items):
 def test_results_keep_the_order_of_the_items(contents, extract):
     places = [Place(str(number)) for number in range(len(contents))]
     items = [
-        Candidate(place, content) if content else Unanalysed(place, NOT_A_PROGRAM)
+        (place.file, content) if content else Unanalysed(place, NOT_A_PROGRAM)
         for place, content in zip(places, contents, strict=True)
     ]
-    verdicts = list(Scanner(trained_model()).files(parse_candidates(items, extract)))
+    verdicts = list(Scanner(trained_model()).files(parse_files(items, extract=extract)))
     assert [verdict.path for verdict in verdicts] == [place.file for place in places]
     assert [verdict.score is not None for verdict in verdicts] == [content == PROGRAM for content in contents]
 
 
 def test_verdicts_flow_while_endless_other_files_follow_a_program():
     items = itertools.chain([PROGRAM_ITEM], itertools.repeat(TEXT_ITEM))
-    assert next(Scanner(trained_model()).files(parse_candidates(items, read_ahead))).path == "program"
+    assert next(Scanner(trained_model()).files(parse_files(items, extract=read_ahead))).path == "program"
 
 
 def test_a_file_that_the_extractor_drops_is_an_error():
-    (result,) = parse_candidates([PROGRAM_ITEM], lambda items: itertools.islice(read_ahead(items), 0))
+    (result,) = parse_files([PROGRAM_ITEM], extract=lambda *given: itertools.islice(read_ahead(*given), 0))
     assert result.verdict == "error"
 
 

@@ -1,5 +1,6 @@
 """A real site's scan service, through its extractor."""
 
+import gzip
 import hashlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from fedra.learning import model_file
 from fedra.rpc import extractor_client as extraction
 from fedra.rpc.channel import Channel
 from fedra.rpc.scan_client import ScanClient
+from fedra.site import memory
 from fedra.site import scans as scan_calls
 from fedra.testbed import synthetic
 from fedra.trust import signing
@@ -127,7 +129,7 @@ def test_a_stream_answers_each_message_before_the_next_is_sent(channel):
 
 def test_the_limits_hold_and_give_their_room_back(channel, monkeypatch):
     monkeypatch.setattr(scan_calls, "MAX_FILE_BYTES", 20_000)
-    monkeypatch.setattr(scan_calls, "MAX_HELD_BYTES", 30_000)
+    monkeypatch.setattr(memory, "TOTAL_BYTES", 30_000)
     piece, whole = {"content": bytes(15_000), "more": True}, {"content": bytes(15_001)}
     with pytest.raises(UnavailableError, match="busy"):
         stream(channel, [whole, whole])
@@ -143,9 +145,59 @@ def test_the_limits_hold_and_give_their_room_back(channel, monkeypatch):
     ]
 
 
+def test_a_stalled_caller_holds_only_its_share_and_only_for_a_while(channel, client, monkeypatch):
+    monkeypatch.setattr(memory, "UPLOAD_SHARE", 30_000)
+    monkeypatch.setattr(scan_calls, "IDLE_SECONDS", 3)
+    ended = threading.Event()
+
+    def stalling():
+        yield pb.ScanRequest(uploads=[{"content": CLEAN}, {"content": bytes(20_000), "more": True}])
+        ended.wait(60)
+
+    with channel.calling(ScanServiceStub) as stub:
+        stalled = stub.Scan(stalling())
+        next(stalled)
+        with pytest.raises(UnavailableError, match="share"):
+            stream(channel, [{"content": bytes(20_000)}])
+        assert client.scan("other", bytes(20_000))[0].verdict == pb.OUTCOME_SKIPPED
+        assert stalled.code() == grpc.StatusCode.CANCELLED
+    ended.set()
+    eventually(lambda: not is_refused(channel))
+
+
+def is_refused(channel):
+    try:
+        stream(channel, [{"content": bytes(20_000)}])
+    except UnavailableError:
+        return True
+    return False
+
+
+def test_a_large_container_waits_for_room_while_small_ones_are_served(site, client, monkeypatch):
+    monkeypatch.setattr(memory, "WAIT_SECONDS", 0.5)
+    large = CLEAN + bytes(150 << 20)
+    packed = gzip.compress(large, 1)
+    with memory.Account(site.budget, "another caller").room():
+        with pytest.raises(UnavailableError, match="other large containers"):
+            client.scan("large.gz", packed)
+        assert client.scan("small.zip", zipped({"a": AMBER}))[0].verdict == pb.OUTCOME_RANSOMWARE
+    assert [one.sha256 for one in client.scan("large.gz", packed)] == [sha256(large)]
+
+
+def test_scan_takes_passwords_offline_and_through_a_site(site, tmp_path):
+    scan = "scan", put(tmp_path / "a.zip", aes_zipped("a.exe", AMBER, "s3cret"))
+    for way in (
+        ("--model", site.settings.home / "model.fedra"),
+        ("--site", site.settings.listen, "--keys", issue(site)),
+    ):
+        assert fedra_json(*scan, *way)["reason"] == "encrypted"
+        assert fedra_json(*scan, *way, "--password", "x", "--password", "s3cret")["verdict"] == "ransomware"
+
+
 def test_findings_too_large_for_one_message_come_in_a_stream(channel, client):
-    upload = {"content": zipped({str(number): b"" for number in range(1100)})}
-    upload["content"] = zipped({"n" * 9000: upload["content"]})
+    upload = {"content": zipped({str(number): b"MZ" for number in range(1100)})}
+    for _ in range(4):
+        upload["content"] = zipped({"n" * 9000: upload["content"]})
     with pytest.raises(LimitError, match="call Scan"), channel.calling(ScanServiceStub) as stub:
         stub.ScanBatch(pb.ScanBatchRequest(uploads=[upload]))
     assert len(client.scan("", upload["content"])) == 1100

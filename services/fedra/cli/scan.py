@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+Passwords = Annotated[
+    list[str] | None,
+    typer.Option("--password", metavar="TEXT", help="A password to try on what is encrypted."),
+]
 ScanPaths = Callable[[list[str]], Iterator[ScanVerdict]]
 
 
@@ -54,6 +58,7 @@ def scan(
     trust: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The federation's release.pem: verify the signer.")
     ] = None,
+    passwords: Passwords = None,
     json: Json = False,
 ) -> None:
     """Say which files are ransomware. Exit 0: none found, 1: found, else 2: not all could be analysed."""
@@ -62,9 +67,9 @@ def scan(
     groups = _path_groups(paths or [], file_list)
     with ExitStack() as stack:
         if model and not (site or keys):
-            scan_paths = _offline(stack, model, table, trust, explain)
+            scan_paths = _offline(stack, model, table, trust, explain, passwords or [])
         elif site and keys and not (model or table or trust):
-            scan_paths = _through_site(stack, site, keys, explain)
+            scan_paths = _through_site(stack, site, keys, explain, passwords or [])
         else:
             raise SettingsError("give --model MODEL, or else --site and --keys without --table and --trust")
         verdicts = (verdict for group in groups for verdict in scan_paths(group))
@@ -72,7 +77,9 @@ def scan(
     raise typer.Exit(exit_code(outcomes))
 
 
-def _offline(stack: ExitStack, model: Path, table: bool, trust: Path | None, explain: bool) -> ScanPaths:
+def _offline(
+    stack: ExitStack, model: Path, table: bool, trust: Path | None, explain: bool, passwords: list[str]
+) -> ScanPaths:
     from fedra.extractor.files import list_files, parse_files
     from fedra.extractor.pool import Pool
 
@@ -80,14 +87,16 @@ def _offline(stack: ExitStack, model: Path, table: bool, trust: Path | None, exp
     scanner = _scanner(model, trust, explain)
     if pool is None:
         return lambda paths: (verdict for path in paths for verdict in scanner.rows(Path(path)))
-    return lambda paths: scanner.files(parse_files(list_files(paths), extract=pool.extract))
+    return lambda paths: scanner.files(parse_files(list_files(paths), passwords, extract=pool.extract))
 
 
-def _through_site(stack: ExitStack, address: str, keys: Path, explain: bool) -> ScanPaths:
+def _through_site(
+    stack: ExitStack, address: str, keys: Path, explain: bool, passwords: list[str]
+) -> ScanPaths:
     from fedra.rpc.scan_client import ScanClient
     from fedra.scanning.remote import RemoteScanner
 
-    scanner = RemoteScanner(stack.enter_context(ScanClient(address, keys)), explain)
+    scanner = RemoteScanner(stack.enter_context(ScanClient(address, keys)), explain, passwords)
     model = scanner.model
     _introduce(model.version, model.threshold, "verified by the site", model.synthetic)
     return scanner.files
@@ -152,10 +161,7 @@ def extract(
         list[str], typer.Argument(metavar="PATH...", help="Files and folders, or - for standard input.")
     ],
     output: Annotated[Format, typer.Option("--format", help="JSON lines or a table.")] = Format.JSONL,
-    passwords: Annotated[
-        list[str] | None,
-        typer.Option("--password", metavar="TEXT", help="A password to try on encrypted zips."),
-    ] = None,
+    passwords: Passwords = None,
 ) -> None:
     """Print one record of raw fields per PE file. Exit 2 if any file could not be analysed."""
     from fedra.extractor.files import list_files, parse_files

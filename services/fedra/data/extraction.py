@@ -1,4 +1,4 @@
-"""What a file becomes on its way to raw fields: a candidate, and then parsed or unanalysed."""
+"""What a file becomes on its way to raw fields: the extractor's answers, and then parsed or unanalysed."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,11 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Literal, Self
 
+from fedra.text import valid_unicode
+
 PE_MAGIC = b"MZ"
+PE_SIGNATURE = b"PE\0\0"
+"""It stands where the DOS header points."""
 
 
 class FailureKind(Enum):
@@ -15,11 +19,15 @@ class FailureKind(Enum):
     NOT_PE = auto()
     """It is neither a PE file nor a container."""
     NO_CONTENT = auto()
-    """It is an empty container, or no regular file."""
+    """It is a container without programs, or no regular file."""
     TRANSIENT = auto()
     """The cause may lie with the machine, so another try may work."""
     PERMANENT = auto()
-    """It is damaged, encrypted, over a limit, or a container that is not opened."""
+    """It is encrypted, over a limit, a damaged program, or a container that is not opened."""
+    DAMAGED_CONTAINER = auto()
+    """It is a container, or a member of one, that no unpacker can read whole."""
+    NEEDS_ROOM = auto()
+    """It is too large for a frugal try, and needs a worker's full memory."""
 
 
 @dataclass(frozen=True)
@@ -44,25 +52,50 @@ class Failure:
     def unreadable(cls, error: OSError) -> Self:
         return cls.transient(f"cannot be read: {error.strerror}")
 
+    @property
+    def is_harmless(self) -> bool:
+        """Whether it leaves no program unread."""
+        return self.kind in (FailureKind.NOT_PE, FailureKind.NO_CONTENT)
+
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}" if self.detail else self.reason
 
 
+NOT_A_PROGRAM = Failure(FailureKind.NOT_PE, "neither a PE file nor a container")
+
+
 @dataclass(frozen=True)
 class Extraction:
-    """The parser's answer: a file's raw fields, or why it has none."""
+    """The raw fields of a file or of a member, or why it has none."""
 
     sha256: str
-    """Empty if the file could not be read."""
+    """Empty unless it starts like a PE file, and could be read."""
     fields: Mapping[str, int] = field(default_factory=dict)
     """By the names in `PE_FIELDS`. A field that could not be determined is left out, and never zero."""
     flags: tuple[str, ...] = ()
     """Trouble that the parser met and survived."""
     failure: Failure | None = None
+    members: tuple[str, ...] = ()
+    """For something within the file, the names on the way in, outermost first."""
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.failure is not None and self.failure.is_harmless
 
 
-Extract = Callable[[Iterable[Path | bytes]], Iterator[Extraction]]
-"""Parses files or their contents, and gives one extraction for each, in order."""
+@dataclass(frozen=True)
+class Unpacking:
+    """How containers are opened."""
+
+    passwords: tuple[str, ...] = ()
+    is_collection: bool = False
+    """Whether they hold labelled samples, and so may be larger than any that a scan should open."""
+    is_frugal: bool = False
+    """Whether to give up, with `NEEDS_ROOM`, on a file that takes more than a little memory or time."""
+
+
+Extract = Callable[[Iterable[Path | bytes], Unpacking], Iterator[Iterable[Extraction]]]
+"""Opens and parses files or their contents. For each in order, it gives at least one extraction."""
 
 
 @dataclass(frozen=True)
@@ -73,20 +106,9 @@ class Place:
     members: tuple[str, ...] = ()
     """The names on the way in, outermost first."""
 
-    def inside(self, member: str) -> "Place":
-        return Place(self.file, (*self.members, member))
-
     def __str__(self) -> str:
         """Valid Unicode, even where a name is not."""
-        return "!".join((self.file, *self.members)).encode(errors="backslashreplace").decode()
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """Something that starts like a PE file."""
-
-    place: Place
-    content: Path | bytes
+        return valid_unicode("!".join((self.file, *self.members)))
 
 
 @dataclass(frozen=True)
@@ -108,7 +130,7 @@ class Unanalysed:
     @property
     def verdict(self) -> Literal["skipped", "error"]:
         """An `error` is, or may hold, a program."""
-        return "skipped" if self.failure.kind in (FailureKind.NOT_PE, FailureKind.NO_CONTENT) else "error"
+        return "skipped" if self.failure.is_harmless else "error"
 
     @property
     def reason(self) -> str:

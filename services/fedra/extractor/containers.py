@@ -1,93 +1,155 @@
-"""Finding the PE files in a file or an upload. Containers are opened in memory, and nothing is written."""
+"""Finding and parsing the PE files in one file. It runs in a worker, in memory, and writes nothing."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import BinaryIO
 
-from fedra.data.extraction import PE_MAGIC, Candidate, Failure, FailureKind, Place, Unanalysed
-from fedra.extractor.formats import (
-    HEAD_BYTES,
-    MAIL,
-    SCAN_LIMITS,
-    ZIP,
+from fedra.data.extraction import NOT_A_PROGRAM, PE_MAGIC, Extraction, Failure, FailureKind
+from fedra.data.formats import HEAD_BYTES, PROGRAM_WITHIN, ZIP, Format, formats_of, zip_end_record
+from fedra.extractor.members import (
     Budget,
     BudgetExhaustedError,
     ContainerError,
-    ContainerLimits,
-    Member,
-    container_format,
+    DamageError,
+    Members,
 )
+from fedra.extractor.parser import parse_bytes, parse_file
+from fedra.files import open_regular
 
-NOT_A_PROGRAM = Failure(FailureKind.NOT_PE, "neither a PE file nor a container")
+Report = Callable[[Extraction], None]
+Names = tuple[str, ...]
+"""The members on the way in, outermost first."""
+
+READERS = {
+    "archive": "archives:read",
+    "zip": "archives:read_zip",
+    "compound": "archives:read_compound",
+    "compressed": "streams:read_compressed",
+    "tar": "streams:read_tar",
+    "mail": "mails:read",
+    "pdf": "pdfs:read",
+}
+"""Each is imported on use, since loading one takes longer than most scans."""
+
+_UNNAMED = "unnamed part"
+_MAX_NAME = 1024
 
 
-def unpack(
-    name: str, content: Path | bytes, passwords: Sequence[str] = (), limits: ContainerLimits = SCAN_LIMITS
-) -> Iterator[Candidate | Unanalysed]:
-    """At least one item: the file itself, or each member of a container. A path must be a regular file."""
-    place = Place(name)
+def extract_all(content: Path | bytes, passwords: Sequence[str], budget: Budget, report: Report) -> None:
+    """Report on a file itself, or on each member of a container. There is at least one report."""
     try:
-        yield from _unpack(place, content, passwords, Budget(limits))
+        _Walk(passwords, budget).visit((), content, report)
     except BudgetExhaustedError as error:
-        yield Unanalysed(place, error.failure)
+        report(Extraction("", failure=error.failure))
     except OSError as error:
-        yield Unanalysed(place, Failure.unreadable(error))
+        report(Extraction("", failure=Failure.unreadable(error)))
 
 
-def open_content(content: Path | bytes) -> BinaryIO:
-    return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+class _Walk:
+    """Goes through one file, depth first."""
 
+    def __init__(self, passwords: Sequence[str], budget: Budget) -> None:
+        self._passwords = passwords
+        self._budget = budget
+        self._zips: set[bytes | None] = set()
+        """The end records of the zips that were opened."""
 
-def _unpack(
-    place: Place, content: Path | bytes, passwords: Sequence[str], budget: Budget
-) -> Iterator[Candidate | Unanalysed]:
-    with open_content(content) as file:
-        head = file.read(HEAD_BYTES)
-        kind = container_format(file, head)
-        if head.startswith(PE_MAGIC):  # a self-extracting archive is a container too
-            yield Candidate(place, content)
-        elif kind is None:
-            yield Unanalysed(place, NOT_A_PROGRAM)
-        if kind is None:
-            return
+    def visit(self, names: Names, content: Path | bytes, report: Report) -> None:
+        with open_regular(content) if isinstance(content, Path) else io.BytesIO(content) as file:
+            head = file.read(HEAD_BYTES)
+            own = Extraction("", failure=NOT_A_PROGRAM, members=names)
+            if head.startswith(PE_MAGIC):  # a self-extracting archive is a container too
+                own = parse_file(content) if isinstance(content, Path) else parse_bytes(content)
+                own = replace(own, members=names) if names else own
+            if not own.is_skipped:
+                report(own)
+            listing = _Listing(report)
+            opened = [one for one in formats_of(file, head) if self._open(names, one, file, listing)]
+        if own.is_skipped and not listing.has_reported:
+            if opened:
+                own = replace(
+                    own, failure=Failure(FailureKind.NO_CONTENT, f"{opened[0].name} without programs")
+                )
+            report(own)
+
+    def _open(self, names: Names, kind: Format, file: BinaryIO, listing: "_Listing") -> bool:
+        """Read a file as one format, and say whether it turned out to be that."""
+        if kind is PROGRAM_WITHIN and listing.has_reported:
+            return False
+        if kind is ZIP:
+            end = zip_end_record(file)
+            if listing.has_opened and end in self._zips:  # it is only the file's last member
+                return False
+            self._zips.add(end)
+        report = listing.add if kind.is_certain else listing.add_unless_damaged
+        is_whole = True
         try:
-            yield from _unpack_members(place, kind, file, passwords, budget)
+            self._read(names, kind, file, report)
         except BudgetExhaustedError:
             raise
         except ContainerError as error:
-            yield Unanalysed(place, error.failure)
+            report(Extraction("", failure=error.failure, members=names))
+            is_whole = not isinstance(error, DamageError)
+        listing.end_format()
+        return is_whole and not kind.start
 
+    def _read(self, names: Names, kind: Format, file: BinaryIO, report: Report) -> None:
+        if kind.reader is None:
+            raise ContainerError(f"{kind.name}, which Fedra does not open")
+        depth = self._budget.limits.depth
+        if len(names) >= depth:
+            raise ContainerError(f"over the limit of {depth} containers within each other")
+        reader = resolve_name(f"fedra.extractor.{READERS[kind.reader]}")
+        file.seek(0)
+        add = partial(self._add, names, report)
+        add_quietly = partial(self._add, names, partial(_unless_skipped, report))
+        reader(file, kind, Members(self._budget, self._passwords, add, add_quietly))
 
-def _unpack_members(
-    place: Place, kind: str, file: BinaryIO, passwords: Sequence[str], budget: Budget
-) -> Iterator[Candidate | Unanalysed]:
-    if len(place.members) >= budget.limits.depth:
-        raise ContainerError(f"over the limit of {budget.limits.depth} containers within each other")
-    empty = True
-    for name, content in _read_members(kind, file, passwords, budget):
-        inside = place.inside(name or "unnamed part")
+    def _add(self, names: Names, report: Report, name: str, content: bytes | ContainerError) -> None:
+        inside = (*names, name[:_MAX_NAME] or _UNNAMED)
         if isinstance(content, ContainerError):
-            empty = False
-            yield Unanalysed(inside, content.failure)
-            continue
-        for item in _unpack(inside, content, passwords, budget):
-            is_message_text = not name and isinstance(item, Unanalysed) and item.verdict == "skipped"
-            if not is_message_text:
-                empty = False
-                yield item
-    if empty:
-        yield Unanalysed(place, Failure(FailureKind.NO_CONTENT, "holds no files"))
+            report(Extraction("", failure=content.failure, members=inside))
+        else:
+            self.visit(inside, content, report)
 
 
-def _read_members(kind: str, file: BinaryIO, passwords: Sequence[str], budget: Budget) -> Iterator[Member]:
-    """Hand a container to its reader. Each is imported on use: it loads slower than a PE file is scanned."""
-    if kind == ZIP:
-        from fedra.extractor import zips
+def _unless_skipped(report: Report, found: Extraction) -> None:
+    if not found.is_skipped:
+        report(found)
 
-        return zips.members(file, budget, passwords)
-    if kind == MAIL:
-        from fedra.extractor import mails
 
-        return mails.members(file, budget)
-    raise ContainerError(f"{kind}, which Fedra does not open")
+class _Listing:
+    """Passes on what is in one container. Skipped members are listed only beside a program or an error."""
+
+    def __init__(self, report: Report) -> None:
+        self.has_reported = False
+        self.has_opened = False
+        self._report = report
+        self._held: list[Extraction] = []
+        self._programs: set[str] = set()
+        self._earlier_programs: set[str] = set()
+
+    def add(self, found: Extraction) -> None:
+        if found.sha256 in self._earlier_programs or (found.is_skipped and self.has_opened):
+            return
+        self._held.append(found)
+        if found.sha256:
+            self._programs.add(found.sha256)
+        if self.has_reported or not found.is_skipped:
+            self.has_reported = True
+            for one in self._held:
+                self._report(one)
+            self._held.clear()
+
+    def add_unless_damaged(self, found: Extraction) -> None:
+        if not (found.failure and found.failure.kind is FailureKind.DAMAGED_CONTAINER):
+            self.add(found)
+
+    def end_format(self) -> None:
+        """Read as a further format, the file lists only what is new."""
+        self.has_opened = True
+        self._earlier_programs = set(self._programs)

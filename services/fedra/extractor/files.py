@@ -1,4 +1,4 @@
-"""From paths to raw fields: list the files, open their containers, and parse the programs."""
+"""From paths to raw fields: list the files, and pass them through an extractor."""
 
 import codecs
 import os
@@ -8,12 +8,21 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from io import BufferedIOBase
+from itertools import chain
 from pathlib import Path
 
-from fedra.data.extraction import Candidate, Extract, Failure, FailureKind, Parsed, Place, Unanalysed
+from fedra.data.extraction import (
+    Extract,
+    Extraction,
+    Failure,
+    FailureKind,
+    Parsed,
+    Place,
+    Unanalysed,
+    Unpacking,
+)
 from fedra.errors import DataError
-from fedra.extractor.containers import unpack
-from fedra.extractor.formats import COLLECTION_LIMITS, SCAN_LIMITS, ContainerLimits, mebibytes
+from fedra.extractor.members import SCAN_LIMITS, mebibytes
 from fedra.files import walk
 
 STANDARD_INPUT = "-"
@@ -84,64 +93,54 @@ def parse_files(
     passwords: Sequence[str] = (),
     *,
     extract: Extract,
-    limits: ContainerLimits = SCAN_LIMITS,
+    is_collection: bool = False,
 ) -> Iterator[Parsed | Unanalysed]:
     """All that is in these files, in order, with containers opened and programs parsed."""
-    return parse_candidates(unpack_files(files, passwords, limits), extract)
+    for items in parse_each(files, extract, Unpacking(tuple(passwords), is_collection)):
+        yield from items
 
 
 def collection_parser(extract: Extract) -> partial[Iterator[Parsed | Unanalysed]]:
     """`parse_files` for labelled samples, whose archives are larger than any that a scan should open."""
-    return partial(parse_files, extract=extract, limits=COLLECTION_LIMITS)
+    return partial(parse_files, extract=extract, is_collection=True)
 
 
-def unpack_files(
-    files: Iterable[NamedFile | Unanalysed],
-    passwords: Sequence[str] = (),
-    limits: ContainerLimits = SCAN_LIMITS,
-) -> Iterator[Candidate | Unanalysed]:
-    """Each file, or each member of a container."""
-    for file in files:
+def parse_each(
+    files: Iterable[NamedFile | Unanalysed], extract: Extract, unpacking: Unpacking
+) -> Iterator[Iterable[Parsed | Unanalysed]]:
+    """What is in each file, in order and in flat memory. Each file's is to be read before the next."""
+    remaining = iter(files)
+    waiting: deque[str | Unanalysed] = deque()
+
+    def contents(first: NamedFile) -> Iterator[Path | bytes]:
+        """Ends early when many files wait: an extractor may hold results back until it gets more."""
+        for file in chain([first], remaining):
+            if isinstance(file, Unanalysed):
+                waiting.append(file)
+            else:
+                name, content = file
+                waiting.append(name)
+                yield content
+            if len(waiting) >= _MAX_WAITING:
+                return
+
+    for file in remaining:
         if isinstance(file, Unanalysed):
-            yield file
-        else:
-            name, content = file
-            yield from unpack(name, content, passwords, limits)
-
-
-def parse_candidates(
-    items: Iterable[Candidate | Unanalysed], extract: Extract
-) -> Iterator[Parsed | Unanalysed]:
-    """Pass the candidates through an extractor. One result per item, in order and in flat memory."""
-    remaining = iter(items)
-    waiting: deque[Place | Unanalysed] = deque()
-
-    def contents(first: Candidate) -> Iterator[Path | bytes]:
-        """Ends early when many items wait: an extractor may hold results back until it gets more."""
-        waiting.append(first.place)
-        yield first.content
-        while len(waiting) < _MAX_WAITING and (item := next(remaining, None)):
-            if isinstance(item, Candidate):
-                waiting.append(item.place)
-                yield item.content
-            else:
-                waiting.append(item)
-
-    for item in remaining:
-        if isinstance(item, Unanalysed):
-            yield item
+            yield [file]
             continue
-        for extraction in extract(contents(item)):
-            while isinstance(place := waiting.popleft(), Unanalysed):
-                yield place
-            if extraction.failure is None:
-                yield Parsed(place, extraction)
-            elif extraction.failure.kind is FailureKind.NOT_PE:  # it started like one a moment ago
-                yield Unanalysed(place, Failure.transient("it changed while it was read"), extraction.sha256)
-            else:
-                yield Unanalysed(place, extraction.failure, extraction.sha256)
+        for extractions in extract(contents(file), unpacking):
+            while isinstance(name := waiting.popleft(), Unanalysed):
+                yield [name]
+            yield map(partial(_placed, name), extractions)
         while waiting:
             left = waiting.popleft()
-            if isinstance(left, Place):
-                left = Unanalysed(left, Failure.transient("the extractor gave no answer"))
-            yield left
+            if isinstance(left, str):
+                left = Unanalysed(Place(left), Failure.transient("the extractor gave no answer"))
+            yield [left]
+
+
+def _placed(name: str, extraction: Extraction) -> Parsed | Unanalysed:
+    place = Place(name, extraction.members)
+    if extraction.failure:
+        return Unanalysed(place, extraction.failure, extraction.sha256)
+    return Parsed(place, extraction)

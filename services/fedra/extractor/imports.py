@@ -6,12 +6,18 @@ table that passes each of pefile's checks is therefore counted in place, and any
 
 import re
 import struct
+from contextlib import suppress
+from functools import partial
 
 import pefile
 
 _DESCRIPTOR = struct.Struct("<5I")
-_HINT_AND_NAME = re.compile(rb"..[\w.?@$()<>]{1,%d}\0" % (pefile.MAX_IMPORT_NAME_LENGTH - 1), re.DOTALL)
+_HINT_AND_NAME = re.compile(rb"..[ -~]{1,%d}\0" % (pefile.MAX_IMPORT_NAME_LENGTH - 1), re.DOTALL)
 _MAX_NAME_SPREAD = 128 << 20
+
+# pefile stops at about 4,000 imports and drops names with a sign such as %, where Windows loads them all.
+pefile.MAX_IMPORT_SYMBOLS = 1 << 17
+pefile.is_valid_function_name = partial(pefile.is_valid_function_name, relax_allowed_characters=True)
 
 
 class _Irregular(Exception):
@@ -23,7 +29,24 @@ def count_imports(pe: pefile.PE, address: int) -> list[int]:
     try:
         return _count_in_place(pe, address)
     except (_Irregular, struct.error):
-        return [len(dll.imports) for dll in pe.parse_import_directory(address, 0)]
+        end = _end_of_descriptors(pe, address)
+        dlls = pe.parse_import_directory(address, 0)
+        return [
+            len(dll.imports) for dll in dlls if pe.get_rva_from_offset(dll.struct.get_file_offset()) < end
+        ]
+
+
+def _end_of_descriptors(pe: pefile.PE, address: int) -> int:
+    with suppress(pefile.PEFormatError, struct.error):
+        while not _is_terminator(_DESCRIPTOR.unpack(pe.get_data(address, _DESCRIPTOR.size))):
+            address += _DESCRIPTOR.size
+    return address
+
+
+def _is_terminator(descriptor: tuple[int, ...]) -> bool:
+    """The loader stops at one without a name or without an address table, and pefile only at all zeros."""
+    *_, name, addresses = descriptor
+    return not name or not addresses
 
 
 def _count_in_place(pe: pefile.PE, address: int) -> list[int]:
@@ -33,7 +56,7 @@ def _count_in_place(pe: pefile.PE, address: int) -> list[int]:
     while True:
         offset, end = _locate(pe, address)
         descriptor = _DESCRIPTOR.unpack(pe.__data__[offset : min(offset + _DESCRIPTOR.size, end)])
-        if not any(descriptor):
+        if _is_terminator(descriptor):
             return counts
         address += _DESCRIPTOR.size
         lookups, _, _, name, addresses = descriptor

@@ -2,20 +2,21 @@
 
 import hashlib
 import mmap
-import os
-import stat
 from pathlib import Path
 
 import pefile
 
-from fedra.data.extraction import PE_MAGIC, Extraction, Failure, FailureKind
+from fedra.data.extraction import NOT_A_PROGRAM, PE_MAGIC, PE_SIGNATURE, Extraction, Failure, FailureKind
 from fedra.data.schema import DIRECTORY_FIELDS, DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER
 from fedra.extractor.imports import count_imports
+from fedra.files import open_regular
 
 _EXECUTABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_EXECUTE"]
 _WRITABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_WRITE"]
 
-_NOT_PE = Failure(FailureKind.NOT_PE, "not a PE file")
+_OLDER_SIGNATURES = (b"NE", b"LE", b"LX")
+_RELOCATIONS_OF_A_STUB = b"\x40\0"
+"""A linker puts the DOS relocations here, after the offset of a newer header."""
 
 # Words of pefile's warnings, and the flag that each becomes. The first match counts.
 # pefile reports trouble in no other way, and its version is pinned.
@@ -42,13 +43,10 @@ class _PE(pefile.PE):  # type: ignore[misc]
 def parse_file(path: Path) -> Extraction:
     """Parse a file of any size: it is hashed in blocks, and only the pages with its headers are loaded."""
     try:
-        # Without O_NONBLOCK, opening a FIFO waits for a writer.
-        with open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                return Extraction("", failure=Failure.permanent("not a regular file"))
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        with open_regular(path) as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
             if not file.tell():
-                return Extraction(sha256, failure=_NOT_PE)
+                return Extraction("", failure=NOT_A_PROGRAM)
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 return _parse(content, sha256)
     except OSError as error:
@@ -61,7 +59,9 @@ def parse_bytes(content: bytes) -> Extraction:
 
 def _parse(content: bytes | mmap.mmap, sha256: str) -> Extraction:
     if content[:2] != PE_MAGIC:
-        return Extraction(sha256, failure=_NOT_PE)
+        return Extraction("", failure=NOT_A_PROGRAM)
+    if reason := _older_kind(content):
+        return Extraction("", failure=Failure(FailureKind.NOT_PE, reason))
     try:
         with _PE(data=content, fast_load=True) as pe:
             fields = _headers(pe) | _sections(pe)
@@ -77,6 +77,18 @@ def _parse(content: bytes | mmap.mmap, sha256: str) -> Extraction:
     if imports or "damaged-imports" not in flags:
         fields |= {"NumberOfDLLs": len(imports), "TotalDLLCalls": sum(imports)}
     return Extraction(sha256, fields, flags)
+
+
+def _older_kind(content: bytes | mmap.mmap) -> str | None:
+    """What a file that starts with MZ is, unless it is a PE file or a damaged one."""
+    header = int.from_bytes(content[0x3C:0x40], "little")
+    signature = content[header : header + 4]
+    if signature == PE_SIGNATURE or len(content) < 0x40:
+        return None
+    if signature.startswith(_OLDER_SIGNATURES):
+        return "a 16-bit Windows or OS/2 program, not a PE file"
+    announces_header = content[0x18:0x1A] == _RELOCATIONS_OF_A_STUB and header
+    return None if announces_header else "a DOS program or other data, not a PE file"
 
 
 def _headers(pe: pefile.PE) -> dict[str, int]:

@@ -1,16 +1,17 @@
 """The extractor service: it parses PE files for one site, and keeps nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import grpc
 from prometheus_client import CollectorRegistry, Counter
 from pydantic import Field
 
-from fedra.data.extraction import Extraction, FailureKind
+from fedra.batching import batches
+from fedra.data.extraction import Extraction, FailureKind, Unpacking
 from fedra.data.schema import SCHEMA_VERSION
 from fedra.errors import LimitError
 from fedra.extractor.pool import Pool
-from fedra.rpc.blobs import Reader
+from fedra.rpc.blobs import CHUNK_BYTES, Reader
 from fedra.rpc.channel import REPLICATED_SERVER_OPTIONS
 from fedra.rpc.extractor_client import MAX_FILE_BYTES, MAX_FILES_PER_CALL, extraction_message
 from fedra.rpc.server import GrpcService
@@ -19,6 +20,8 @@ from fedra.runtime.settings import Address, ServiceSettings
 from fedra.trust.identity import Role
 from fedra.v1 import extractor_pb2 as pb
 from fedra.v1.extractor_pb2_grpc import ExtractorServiceServicer
+
+_EXTRACTIONS_PER_MESSAGE = 256
 
 
 class ExtractorSettings(ServiceSettings):
@@ -57,25 +60,35 @@ class ExtractorCalls(ExtractorServiceServicer):
         files = Counter("fedra_extractions", "Files given to the parser.", ["outcome"], registry=registry)
         self._parsed, self._not_pe, self._failed = map(files.labels, ("parsed", "not_pe", "failed"))
 
-    def Extract(
-        self, request_iterator: Iterator[pb.ExtractRequest], context: grpc.ServicerContext
-    ) -> pb.ExtractResponse:
+    def ExtractFiles(
+        self, request_iterator: Iterator[pb.ExtractFilesRequest], context: grpc.ServicerContext
+    ) -> Iterator[pb.ExtractFilesResponse]:
         request = Reader(request_iterator)
-        if request.head.files > MAX_FILES_PER_CALL:
+        head = request.head
+        if head.files > MAX_FILES_PER_CALL:
             raise LimitError(f"a call takes at most {MAX_FILES_PER_CALL} files")
-        response = pb.ExtractResponse(schema_version=SCHEMA_VERSION)
         fault_point("extraction-requested")
-        contents = (request.blob(MAX_FILE_BYTES) for _ in range(request.head.files))
-        for extraction in self._pool.extract(contents):
-            self._count(extraction)
-            response.extractions.append(extraction_message(extraction))
-        fault_point("extraction-done")
-        return response
+        contents = (request.blob(MAX_FILE_BYTES) for _ in range(head.files))
+        answers = self._pool.extract(
+            contents, Unpacking(tuple(head.passwords), head.is_collection, head.is_frugal)
+        )
+        messages = self._messages(answers)
+        for some in batches(
+            messages, _EXTRACTIONS_PER_MESSAGE, size=pb.Extraction.ByteSize, max_bytes=CHUNK_BYTES
+        ):
+            fault_point("extraction-done")
+            yield pb.ExtractFilesResponse(schema_version=SCHEMA_VERSION, extractions=some)
+
+    def _messages(self, answers: Iterable[Iterable[Extraction]]) -> Iterator[pb.Extraction]:
+        for file, extractions in enumerate(answers):
+            for extraction in extractions:
+                self._count(extraction)
+                yield extraction_message(extraction, file)
 
     def _count(self, extraction: Extraction) -> None:
         if extraction.failure is None:
             self._parsed.inc()
-        elif extraction.failure.kind is FailureKind.NOT_PE:
+        elif extraction.is_skipped:
             self._not_pe.inc()
-        else:
+        elif extraction.failure.kind is not FailureKind.NEEDS_ROOM:  # it comes again
             self._failed.inc()

@@ -1,46 +1,68 @@
-"""What a pool and its workers say to each other. Replies are JSON: nothing from a worker is unpickled."""
+"""What a pool and its workers say to each other. Replies are lines of JSON: nothing is unpickled."""
 
 import json
 import os
 import struct
+from dataclasses import astuple
+from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from fedra.data.extraction import Extraction, Failure, FailureKind
+from fedra.data.extraction import Extraction, Failure, FailureKind, Unpacking
 
 OUT_OF_MEMORY = 3
 """The exit code of a worker that reached its memory limit."""
+END = b".\n"
+"""The last line about a file."""
+WORK = b"+"
+"""Starts a line with a number of bytes that were unpacked, for which the worker gets more time."""
 
-_HEADER = struct.Struct("<?Q")  # whether a path follows, or else content, and its length
+_HEADER = struct.Struct("<?QI")  # whether a path follows, or else content; its length; that of the options
 
 
-def request(item: Path | bytes) -> tuple[bytes, bytes]:
-    """A header and a body, apart so that large content is not copied."""
+class Request(NamedTuple):
+    """The start of a request. The path or the content follows it."""
+
+    is_path: bool
+    length: int
+    unpacking: Unpacking
+
+    def read_item(self, stream: BinaryIO) -> Path | bytes:
+        body = stream.read(self.length)
+        return Path(os.fsdecode(body)) if self.is_path else body
+
+
+def request(item: Path | bytes, unpacking: Unpacking) -> tuple[bytes, bytes]:
+    """A start and a body, apart so that large content is not copied."""
     body = os.fsencode(item.absolute()) if isinstance(item, Path) else item
-    return _HEADER.pack(isinstance(item, Path), len(body)), body
+    options = _dump_options(unpacking)
+    return _HEADER.pack(isinstance(item, Path), len(body), len(options)) + options, body
 
 
-def read_request(stream: BinaryIO) -> Path | bytes | None:
+def read_request(stream: BinaryIO) -> Request | None:
     header = stream.read(_HEADER.size)
     if len(header) < _HEADER.size:
         return None
-    is_path, length = _HEADER.unpack(header)
-    body = stream.read(length)
-    return Path(os.fsdecode(body)) if is_path else body
+    is_path, length, options_length = _HEADER.unpack(header)
+    passwords, *flags = json.loads(stream.read(options_length))
+    return Request(is_path, length, Unpacking(tuple(passwords), *flags))
 
 
-def reply(extraction: Extraction) -> bytes:
-    failure = extraction.failure
+@lru_cache(maxsize=1)
+def _dump_options(unpacking: Unpacking) -> bytes:
+    return json.dumps(astuple(unpacking)).encode()
+
+
+def dump(found: Extraction) -> bytes:
+    failure = found.failure
     failed = failure and (failure.kind.name, failure.reason, failure.detail)
-    return json.dumps((extraction.sha256, extraction.fields, extraction.flags, failed)).encode() + b"\n"
+    return json.dumps((found.sha256, found.fields, found.flags, failed, found.members)).encode() + b"\n"
 
 
-def read_reply(stream: BinaryIO) -> Extraction:
-    line = stream.readline()
-    if not line.endswith(b"\n"):
-        raise ConnectionResetError
-    sha256, fields, flags, failed = json.loads(line)
+def load(line: bytes) -> Extraction:
+    sha256, fields, flags, failed, members = json.loads(line)
+    failure = None
     if failed:
         kind, reason, detail = failed
-        return Extraction(sha256, failure=Failure(FailureKind[kind], reason, detail))
-    return Extraction(sha256, fields, tuple(flags))
+        failure = Failure(FailureKind[kind], reason, detail)
+    return Extraction(sha256, fields, tuple(flags), failure, tuple(members))

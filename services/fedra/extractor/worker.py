@@ -1,4 +1,4 @@
-"""A process that parses files for a `Pool`, over the socket that is its standard input."""
+"""A process that opens and parses files for a `Pool`, over the socket that is its standard input."""
 
 import os
 import resource
@@ -6,31 +6,53 @@ import select
 import sys
 import threading
 from pathlib import Path
+from typing import BinaryIO
 
 import pefile
 
+from fedra.data.extraction import Extraction, Unpacking
 from fedra.extractor import wire
-from fedra.extractor.parser import parse_bytes, parse_file
+from fedra.extractor.containers import extract_all
+from fedra.extractor.members import COLLECTION_LIMITS, SCAN_LIMITS, Budget
+
+_FRUGAL_BYTES = 128 << 20
+"""The memory of a frugal try, beside the file's own content."""
 
 
 def main(memory_mb: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    # Unlike RLIMIT_AS, this limit leaves out the mapped file, which may be larger. Only Linux enforces it.
-    if sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_DATA, (memory_mb << 20, memory_mb << 20))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would put the sample on a disk
     _patch_pefile_flag_parsing()
     with open(0, "wb", closefd=False) as replies:
         try:
-            while (item := wire.read_request(sys.stdin.buffer)) is not None:
-                extraction = parse_file(item) if isinstance(item, Path) else parse_bytes(item)
-                replies.write(wire.reply(extraction))
-                replies.flush()
-                del item
+            while request := wire.read_request(sys.stdin.buffer):
+                _limit_memory(request, memory_mb << 20)
+                _answer(request.read_item(sys.stdin.buffer), request.unpacking, replies)
         except MemoryError:
             os._exit(wire.OUT_OF_MEMORY)
         except ConnectionError:
             os._exit(0)
+
+
+def _answer(item: Path | bytes, unpacking: Unpacking, replies: BinaryIO) -> None:
+    def report(found: Extraction) -> None:
+        replies.write(wire.dump(found))
+
+    def tell_work(size: int) -> None:
+        replies.write(b"%s%d\n" % (wire.WORK, size))
+        replies.flush()
+
+    budget = Budget(COLLECTION_LIMITS if unpacking.is_collection else SCAN_LIMITS, tell_work)
+    extract_all(item, unpacking.passwords, budget, report)
+    replies.write(wire.END)
+    replies.flush()
+
+
+def _limit_memory(request: wire.Request, most: int) -> None:
+    """Unlike RLIMIT_AS, this limit leaves out a mapped file, which may be larger. Only Linux enforces it."""
+    allowed = min(_FRUGAL_BYTES + request.length, most) if request.unpacking.is_frugal else most
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (allowed, most))
 
 
 def _patch_pefile_flag_parsing() -> None:

@@ -32,7 +32,7 @@ ALLOWED: dict[str, frozenset[Role]] = {
     "/fedra.v1.DefenseService/Prepare": frozenset({Role.AGGREGATOR}),
     "/fedra.v1.DefenseService/Inspect": frozenset({Role.AGGREGATOR}),
     "/fedra.v1.DefenseService/Gate": frozenset({Role.AGGREGATOR}),
-    "/fedra.v1.ExtractorService/Extract": frozenset({Role.SCANNER}),
+    "/fedra.v1.ExtractorService/ExtractFiles": frozenset({Role.SCANNER}),
     "/fedra.v1.ScanService/Scan": _SCANNING,
     "/fedra.v1.ScanService/ScanBatch": _SCANNING,
     "/fedra.v1.ScanService/GetModel": _SCANNING,

@@ -18,6 +18,7 @@ Options = list[tuple[str, int | str]]
 
 MAX_MESSAGE_BYTES = 4 << 20
 _PING_INTERVAL_MS = 45_000  # clouds drop idle connections after as little as four minutes
+_NEARBY_MS = 4_000
 
 _BOTH: Options = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -40,6 +41,7 @@ SERVER_OPTIONS: Options = [
 REPLICATED_SERVER_OPTIONS: Options = [
     *SERVER_OPTIONS,
     ("grpc.max_connection_age_ms", 30_000),  # clients look for new replicas only when they reconnect
+    ("grpc.http2.min_ping_interval_without_data_ms", _NEARBY_MS // 3),
 ]
 
 CLIENT_OPTIONS: Options = [
@@ -50,6 +52,13 @@ CLIENT_OPTIONS: Options = [
     ("grpc.lb_policy_name", "round_robin"),  # the default sends every call to one replica
     ("grpc.dns_min_time_between_resolutions_ms", 1_000),
 ]
+
+NEARBY_OPTIONS: Options = [
+    ("grpc.keepalive_time_ms", _NEARBY_MS),
+    ("grpc.http2.ping_timeout_ms", _NEARBY_MS),
+    ("grpc.min_reconnect_backoff_ms", _NEARBY_MS),  # despite its name, the time that a connection may take
+]
+"""For a client whose own callers wait: it notices a frozen server within seconds."""
 
 
 def _proxy_options(proxy: str | None) -> Options:
@@ -75,11 +84,16 @@ class Channel:
     """Mutual TLS to `address`. The channel is rebuilt when the certificate on disk changes."""
 
     def __init__(
-        self, address: str, credentials: Credentials, server_name: str | None = None, proxy: str | None = None
+        self,
+        address: str,
+        credentials: Credentials,
+        server_name: str | None = None,
+        proxy: str | None = None,
+        options: Options | None = None,
     ) -> None:
         """The server's certificate must carry `server_name`, or without it the address's host."""
         self.address, self.credentials = address, credentials
-        self._options = CLIENT_OPTIONS + _proxy_options(proxy)
+        self._options = list(dict(CLIENT_OPTIONS + _proxy_options(proxy) + (options or [])).items())
         if server_name:
             self._options.append(("grpc.ssl_target_name_override", server_name))
         self._lock = threading.Lock()

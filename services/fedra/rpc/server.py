@@ -12,7 +12,7 @@ from prometheus_client import Gauge
 
 from fedra.errors import SettingsError, TrustError
 from fedra.rpc.access import AuthInterceptor, Throttle, caller_of
-from fedra.rpc.channel import SERVER_OPTIONS, Channel, Options, Stub
+from fedra.rpc.channel import NEARBY_OPTIONS, SERVER_OPTIONS, Channel, Options, Stub
 from fedra.runtime.service import Service
 from fedra.runtime.settings import ServiceSettings
 from fedra.trust.authority import Authority, lifetime
@@ -83,7 +83,9 @@ class GrpcService(Service):
         throttle = Throttle(self.settings.calls_per_second, self.settings.open_calls)
         interceptor = AuthInterceptor(check_not_revoked, throttle, self.registry)
         server = grpc.server(
-            ThreadPoolExecutor(_MAX_THREADS), interceptors=[interceptor], options=server_options
+            ThreadPoolExecutor(_MAX_THREADS),
+            interceptors=[interceptor],
+            options=list(dict(server_options).items()),
         )
         health_pb2_grpc.add_HealthServicer_to_server(_Health(self.ready), server)
         reflection.enable_server_reflection([_register(servicer, server) for servicer in servicers], server)
@@ -144,7 +146,7 @@ class IssuerChannel(Channel):
     def __init__(
         self, address: str, credentials: Credentials, server: Identity, revocations: Revocations
     ) -> None:
-        super().__init__(address, credentials, server_name(server.role, server.name))
+        super().__init__(address, credentials, server_name(server.role, server.name), options=NEARBY_OPTIONS)
         self._server, self._revocations = server, revocations
 
     def calling(self, service: Callable[[grpc.Channel], Stub]) -> AbstractContextManager[Stub]:

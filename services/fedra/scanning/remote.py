@@ -1,7 +1,6 @@
 """Scanning through a site: the files are found here, and judged there."""
 
-import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -10,11 +9,9 @@ from typing import Any
 
 from fedra.batching import batches, map_in_order
 from fedra.data.extraction import Failure, Place, Unanalysed
-from fedra.extractor.containers import NOT_A_PROGRAM, open_content
 from fedra.extractor.files import NamedFile, list_files
-from fedra.extractor.formats import may_hold_program
-from fedra.rpc.extractor_client import MAX_FILE_BYTES
-from fedra.rpc.scan_client import TOO_LARGE, ScanClient
+from fedra.rpc.extractor_client import TOO_LARGE, content_to_send
+from fedra.rpc.scan_client import ScanClient
 from fedra.runtime.retry import retry
 from fedra.scanning.verdicts import Influence, ScanVerdict
 from fedra.v1 import scan_pb2 as pb
@@ -25,6 +22,7 @@ Item = tuple[str, bytes] | Unanalysed
 _BATCH_ITEMS = 64
 _BATCH_BYTES = 8 << 20
 _CALLS_AT_ONCE = 3
+_BYTES_IN_FLIGHT = 64 << 20  # with the largest file beside them, they still fit in a caller's share
 _ATTEMPTS = 9
 _OPTIONAL = ("container", "reason", "sha256", "score", "family", "confidence")
 
@@ -32,20 +30,23 @@ _OPTIONAL = ("container", "reason", "sha256", "score", "family", "confidence")
 class RemoteScanner:
     """Sends files to a site in batches, a few calls at a time, and tries again while it is busy."""
 
-    def __init__(self, client: ScanClient, explains: bool) -> None:
+    def __init__(self, client: ScanClient, explains: bool, passwords: Sequence[str] = ()) -> None:
         self._client = client
         self._explains = explains
+        self._passwords = passwords
         self.model = retry(client.model, attempts=_ATTEMPTS)
 
     def files(self, paths: Iterable[str]) -> Iterator[ScanVerdict]:
         """The verdicts in order. What is neither a PE file nor a container is not sent."""
         work = batches(map(_loaded, list_files(paths)), _BATCH_ITEMS, size=_size, max_bytes=_BATCH_BYTES)
         with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
-            yield from map_in_order(self._judge, work, threads, _CALLS_AT_ONCE)
+            yield from map_in_order(
+                self._judge, work, threads, _CALLS_AT_ONCE, size=_size, max_bytes=_BYTES_IN_FLIGHT
+            )
 
     def _judge(self, batch: list[Item]) -> list[ScanVerdict]:
         uploads = [("", item[1]) for item in batch if isinstance(item, tuple)]  # the site needs no names
-        scan = partial(self._client.scan_many, uploads, self._explains)
+        scan = partial(self._client.scan_many, uploads, self._explains, self._passwords)
         findings = retry(scan, attempts=_ATTEMPTS) if uploads else []
         by_file = groupby(findings, key=lambda finding: finding.file)
         verdicts = []
@@ -76,17 +77,10 @@ def _loaded(found: NamedFile | Unanalysed) -> Item:
     if isinstance(found, Unanalysed):
         return found
     name, source = found
-    try:
-        with open_content(source) as file:
-            if not may_hold_program(file):
-                return Unanalysed(Place(name), NOT_A_PROGRAM)
-            size = file.seek(0, io.SEEK_END)
-            if size > MAX_FILE_BYTES:
-                return Unanalysed(Place(name), Failure.permanent(f"{TOO_LARGE}: scan it with --model"))
-            file.seek(0)
-            return name, file.read(size)
-    except OSError as error:
-        return Unanalysed(Place(name), Failure.unreadable(error))
+    content = content_to_send(source)
+    if content is TOO_LARGE:
+        content = Failure.permanent(f"{TOO_LARGE}: scan it with --model")
+    return Unanalysed(Place(name), content) if isinstance(content, Failure) else (name, content)
 
 
 def _size(item: Item) -> int:

@@ -1,9 +1,11 @@
 """The scan service, for the site's analysts and gateways: its calls, and the verdicts behind them."""
 
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,7 +13,7 @@ import grpc
 from prometheus_client import CollectorRegistry, Counter
 
 from fedra.batching import batches
-from fedra.data.extraction import Candidate, Extract, Extraction, Failure, Place, Unanalysed
+from fedra.data.extraction import Extraction, Failure, Parsed, Place, Unanalysed, Unpacking
 from fedra.data.labels import BENIGN, UNKNOWN
 from fedra.errors import (
     FedraError,
@@ -19,24 +21,26 @@ from fedra.errors import (
     RefusedError,
     UnavailableError,
 )
-from fedra.extractor.containers import unpack
-from fedra.extractor.files import parse_candidates
+from fedra.extractor.files import parse_each
 from fedra.learning.model import Model
+from fedra.rpc.access import caller_of
 from fedra.rpc.channel import MAX_MESSAGE_BYTES
-from fedra.rpc.extractor_client import MAX_FILE_BYTES
-from fedra.rpc.scan_client import MAX_UPLOADS, TOO_LARGE
+from fedra.rpc.extractor_client import MAX_FILE_BYTES, TOO_LARGE, ExtractorClient, Room
+from fedra.rpc.scan_client import MAX_PASSWORDS, MAX_UPLOADS
 from fedra.scanning.scanner import Scanner
 from fedra.scanning.verdicts import Outcome, ScanVerdict
 from fedra.site import threshold
+from fedra.site.memory import Account, BusyError, MemoryBudget
 from fedra.site.releases import ReleaseInstaller
 from fedra.site.store.samples import SampleStore
+from fedra.text import valid_unicode
 from fedra.v1 import scan_pb2 as pb
 from fedra.v1.scan_pb2_grpc import ScanServiceServicer
 
 CORRECTED = "corrected"
 
-MAX_HELD_BYTES = 1 << 30
-"""Of all uploads that are being received or judged."""
+IDLE_SECONDS = 30
+"""A call that holds memory is ended if its caller neither sends nor reads for this long."""
 MAX_TEXT = 4096
 """Characters of a name or a reason. A zip's member may have a name of 64 KiB."""
 _FINDINGS_PER_MESSAGE = 64
@@ -49,10 +53,10 @@ File = tuple[str, bytes | Failure]
 class SiteScanner:
     """A site's verdicts: its installed release, at its own threshold, under its own labels."""
 
-    def __init__(self, installer: ReleaseInstaller, store: SampleStore, extract: Extract) -> None:
+    def __init__(self, installer: ReleaseInstaller, store: SampleStore, extractor: ExtractorClient) -> None:
         self._installer = installer
         self._store = store
-        self._extract = extract
+        self._extractor = extractor
         self._lock = threading.Lock()
         self._model: Model | None = None
         self._made_from: tuple[Model, bytes | None] | None = None
@@ -71,25 +75,35 @@ class SiteScanner:
                 self._made_from = current
             return self._model
 
-    def verdicts(self, files: Sequence[File], explain: bool) -> Iterator[tuple[int, ScanVerdict]]:
+    def verdicts(
+        self, files: Sequence[File], explain: bool, passwords: Sequence[str], room: Room
+    ) -> Iterator[tuple[int, ScanVerdict]]:
         """Each verdict with the position of its file. One model judges them all."""
         model = self.model()
-        positions: list[int] = []
+        positions: deque[int] = deque()
 
-        def items() -> Iterator[Candidate | Unanalysed]:
-            for position, (name, content) in enumerate(files):
-                for item in _opened(name, content):
+        def items() -> Iterator[Parsed | Unanalysed]:
+            named = (
+                Unanalysed(Place(name), content) if isinstance(content, Failure) else (name, content)
+                for name, content in files
+            )
+            found = parse_each(named, partial(self._extracted, room), Unpacking(tuple(passwords)))
+            for position, in_file in enumerate(found):
+                for item in in_file:
                     positions.append(position)
                     yield item
 
-        parsed = parse_candidates(items(), self._extracted)
-        for number, verdict in enumerate(Scanner(model, explain).files(parsed)):
-            yield positions[number], self._corrected(verdict, model)
+        for verdict in Scanner(model, explain).files(items()):
+            yield positions.popleft(), self._corrected(verdict, model)
 
-    def _extracted(self, contents: Iterable[Path | bytes]) -> Iterator[Extraction]:
+    def _extracted(
+        self, room: Room, contents: Iterable[Path | bytes], unpacking: Unpacking
+    ) -> Iterator[Iterable[Extraction]]:
         """Whatever is wrong between the site and its extractor is no fault of the caller or the file."""
         try:
-            yield from self._extract(contents)
+            yield from self._extractor.extract(contents, unpacking, room)
+        except BusyError:
+            raise
         except FedraError as error:
             raise UnavailableError(f"the site cannot use its extractor ({error}): try again") from error
 
@@ -117,16 +131,12 @@ class SiteScanner:
         )
 
 
-def _opened(name: str, content: bytes | Failure) -> Iterable[Candidate | Unanalysed]:
-    return [Unanalysed(Place(name), content)] if isinstance(content, Failure) else unpack(name, content)
-
-
 class ScanCalls(ScanServiceServicer):
     """The calls that analysts and gateways make."""
 
-    def __init__(self, scanner: SiteScanner, registry: CollectorRegistry) -> None:
+    def __init__(self, scanner: SiteScanner, budget: MemoryBudget, registry: CollectorRegistry) -> None:
         self._scanner = scanner
-        self._budget = MemoryBudget()
+        self._budget = budget
         scans = Counter("fedra_scans", "Verdicts given.", ["verdict"], registry=registry)
         self._scans = {outcome: scans.labels(outcome) for outcome in get_args(Outcome)}
 
@@ -134,23 +144,29 @@ class ScanCalls(ScanServiceServicer):
         self, request_iterator: Iterator[pb.ScanRequest], context: grpc.ServicerContext
     ) -> Iterator[pb.ScanResponse]:
         self._scanner.model()  # without one, the caller need not upload
-        with closing(UploadAssembler(self._budget)) as assembler:
+        with closing(self._account(context)) as account:
+            assembler = UploadAssembler(account)
             judged = 0
-            for request in request_iterator:
+            while True:
+                with _idle_limit(context, account):
+                    request = next(request_iterator, None)
+                if request is None:
+                    break
                 files = assembler.add(request.uploads)
-                findings = self._findings(files, request.explain, judged)
-                for some in batches(findings, _FINDINGS_PER_MESSAGE):
-                    yield pb.ScanResponse(findings=some)
+                for some in batches(self._findings(files, request, account, judged), _FINDINGS_PER_MESSAGE):
+                    with _idle_limit(context, account):
+                        yield pb.ScanResponse(findings=some)
                 judged += len(files)
                 assembler.release(files)
             assembler.finish()
 
     def ScanBatch(self, request: pb.ScanBatchRequest, context: grpc.ServicerContext) -> pb.ScanBatchResponse:
-        with closing(UploadAssembler(self._budget)) as assembler:
+        with closing(self._account(context)) as account:
+            assembler = UploadAssembler(account)
             files = assembler.add(request.uploads)
             assembler.finish()
             response, size = pb.ScanBatchResponse(), 0
-            for finding in self._findings(files, request.explain, 0):
+            for finding in self._findings(files, request, account, 0):
                 size += finding.ByteSize() + 4
                 if size > MAX_MESSAGE_BYTES:
                     raise LimitError("the findings do not fit in one message: call Scan")
@@ -163,10 +179,21 @@ class ScanCalls(ScanServiceServicer):
             version=model.version, threshold=model.threshold, synthetic=model.plan.classes.synthetic
         )
 
-    def _findings(self, files: list[File], explain: bool, first: int) -> Iterator[pb.Finding]:
+    def _account(self, context: grpc.ServicerContext) -> Account:
+        return Account(self._budget, caller_of(context).identity)
+
+    def _findings(
+        self, files: list[File], request: pb.ScanRequest | pb.ScanBatchRequest, account: Account, first: int
+    ) -> Iterator[pb.Finding]:
         """Each is held back until the next shows whether it was its file's last."""
+        if len(request.passwords) > MAX_PASSWORDS:
+            raise LimitError(f"a message takes at most {MAX_PASSWORDS} passwords")
+        if not files:
+            return
         held = None
-        for position, verdict in self._scanner.verdicts(files, explain) if files else ():
+        for position, verdict in self._scanner.verdicts(
+            files, request.explain, request.passwords, account.room
+        ):
             self._scans[verdict.verdict].inc()
             if held is not None:
                 held.last = held.file != first + position
@@ -177,27 +204,24 @@ class ScanCalls(ScanServiceServicer):
             yield held
 
 
-class MemoryBudget:
-    """The memory that all calls share."""
-
-    def __init__(self) -> None:
-        self._held = 0
-        self._lock = threading.Lock()
-
-    def take(self, size: int) -> None:
-        """A negative size gives room back."""
-        with self._lock:
-            if size > 0 and self._held + size > MAX_HELD_BYTES:
-                raise UnavailableError("the site is busy with other uploads: try again")
-            self._held += size
+@contextmanager
+def _idle_limit(context: grpc.ServicerContext, account: Account) -> Iterator[None]:
+    """For a wait on the caller."""
+    timer = threading.Timer(IDLE_SECONDS, context.cancel)
+    timer.daemon = True
+    if account.uploaded:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 class UploadAssembler:
     """Joins one call's uploads into files."""
 
-    def __init__(self, budget: MemoryBudget) -> None:
-        self._budget = budget
-        self._held = 0
+    def __init__(self, account: Account) -> None:
+        self._take = account.change_uploads
         self._name: str | None = None
         self._content = bytearray()
         self._size = 0
@@ -219,7 +243,7 @@ class UploadAssembler:
                 if upload.more or self._content:
                     self._content += piece
             if not upload.more:
-                content = Failure.permanent(TOO_LARGE) if self._size > MAX_FILE_BYTES else self._whole(piece)
+                content = TOO_LARGE if self._size > MAX_FILE_BYTES else self._whole(piece)
                 files.append((self._name, content))
                 self._name, self._size = None, 0
         return files
@@ -232,17 +256,10 @@ class UploadAssembler:
         if self._name is not None:
             raise RefusedError("the last upload says that more of its file follows")
 
-    def close(self) -> None:
-        self._take(-self._held)
-
     def _whole(self, last_piece: bytes) -> bytes:
         content = bytes(self._content) or last_piece
         self._content.clear()
         return content
-
-    def _take(self, size: int) -> None:
-        self._budget.take(size)
-        self._held += size
 
 
 def finding_of(verdict: ScanVerdict, file: int) -> pb.Finding:
@@ -253,5 +270,5 @@ def finding_of(verdict: ScanVerdict, file: int) -> pb.Finding:
     }
     values["verdict"] = f"OUTCOME_{verdict.verdict.upper()}"
     values["explanation"] = [vars(influence) for influence in verdict.explanation or ()]
-    values["reason"] = verdict.reason and values["reason"].encode(errors="backslashreplace").decode()
+    values["reason"] = verdict.reason and valid_unicode(values["reason"])
     return pb.Finding(file=file, **values)

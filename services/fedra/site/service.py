@@ -13,6 +13,7 @@ from fedra.rpc.extractor_client import ExtractorClient
 from fedra.rpc.server import CertificateCalls, GrpcService, IssuerChannel
 from fedra.site import membership
 from fedra.site.importing.watcher import Watcher
+from fedra.site.memory import Account, MemoryBudget
 from fedra.site.releases import ReleaseInstaller
 from fedra.site.scans import ScanCalls, SiteScanner
 from fedra.site.settings import SiteSettings
@@ -57,7 +58,8 @@ class SiteService(GrpcService):
         extractor = Identity(authority.federation, Role.EXTRACTOR, settings.extractor_name, authority.site)
         channel = IssuerChannel(settings.extractor, credentials, extractor, revocations)
         self.extractor = ExtractorClient(resources.enter_context(closing(channel)))
-        scans = ScanCalls(SiteScanner(self.installer, reader, self.extractor.extract), self.registry)
+        self.budget = MemoryBudget()
+        scans = ScanCalls(SiteScanner(self.installer, reader, self.extractor), self.budget, self.registry)
         self.listen(credentials, [CertificateCalls(authority), scans], revocations.check)
         self.spawn(partial(self._take_part, invitation))
 
@@ -80,7 +82,8 @@ class SiteService(GrpcService):
         aggregator = self.resources.enter_context(closing(membership.connect(settings, store)))
         self.watch_certificate(aggregator.channel.credentials, Role.SITE, aggregator.renew_if_due)
         self._joined = True
-        watcher = Watcher(settings, store, self.extractor.extract, self.stopping.wait)
+        extract = partial(self.extractor.extract, room=Account(self.budget, "watcher").room)
+        watcher = Watcher(settings, store, extract, self.stopping.wait)
         swept = threading.Event()
 
         def sweep() -> None:

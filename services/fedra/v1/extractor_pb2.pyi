@@ -32,6 +32,9 @@ class _FailureKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureKi
     FAILURE_KIND_TRANSIENT: _FailureKind.ValueType  # 3
     """Another try may work."""
     FAILURE_KIND_PERMANENT: _FailureKind.ValueType  # 4
+    FAILURE_KIND_NEEDS_ROOM: _FailureKind.ValueType  # 5
+    """A frugal try gave up."""
+    FAILURE_KIND_DAMAGED_CONTAINER: _FailureKind.ValueType  # 6
 
 class FailureKind(_FailureKind, metaclass=_FailureKindEnumTypeWrapper):
     """What kind of error an extraction has."""
@@ -42,37 +45,54 @@ FAILURE_KIND_NO_CONTENT: FailureKind.ValueType  # 2
 FAILURE_KIND_TRANSIENT: FailureKind.ValueType  # 3
 """Another try may work."""
 FAILURE_KIND_PERMANENT: FailureKind.ValueType  # 4
+FAILURE_KIND_NEEDS_ROOM: FailureKind.ValueType  # 5
+"""A frugal try gave up."""
+FAILURE_KIND_DAMAGED_CONTAINER: FailureKind.ValueType  # 6
 Global___FailureKind: _TypeAlias = FailureKind  # noqa: Y015
 
 @_typing.final
-class ExtractRequest(_message.Message):
+class ExtractFilesRequest(_message.Message):
     """A batch of files."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     FILES_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
+    PASSWORDS_FIELD_NUMBER: _builtins.int
+    IS_COLLECTION_FIELD_NUMBER: _builtins.int
+    IS_FRUGAL_FIELD_NUMBER: _builtins.int
     files: _builtins.int
     """The number of blobs in the call."""
+    is_collection: _builtins.bool
+    """Whether the files hold labelled samples, to which higher limits apply."""
+    is_frugal: _builtins.bool
+    """Whether to give up on a file that takes more than a little memory or time."""
     @_builtins.property
     def chunk(self) -> _common_pb2.Chunk: ...
+    @_builtins.property
+    def passwords(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Tried on what is encrypted."""
+
     def __init__(
         self,
         *,
         files: _builtins.int = ...,
         chunk: _common_pb2.Chunk | None = ...,
+        passwords: _abc.Iterable[_builtins.str] | None = ...,
+        is_collection: _builtins.bool = ...,
+        is_frugal: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "files", b"files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "files", b"files", "is_collection", b"is_collection", "is_frugal", b"is_frugal", "passwords", b"passwords"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ExtractRequest: _TypeAlias = ExtractRequest  # noqa: Y015
+Global___ExtractFilesRequest: _TypeAlias = ExtractFilesRequest  # noqa: Y015
 
 @_typing.final
-class ExtractResponse(_message.Message):
-    """One extraction per file, in the same order."""
+class ExtractFilesResponse(_message.Message):
+    """Some extractions, in the order of the files. Each file has at least one."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -94,11 +114,11 @@ class ExtractResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ExtractResponse: _TypeAlias = ExtractResponse  # noqa: Y015
+Global___ExtractFilesResponse: _TypeAlias = ExtractFilesResponse  # noqa: Y015
 
 @_typing.final
 class Extraction(_message.Message):
-    """A file's raw fields, or the reason why it has none."""
+    """The raw fields of a file or of a member, or the reason why it has none."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -128,17 +148,25 @@ class Extraction(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     ERROR_DETAIL_FIELD_NUMBER: _builtins.int
     ERROR_KIND_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
     sha256: _builtins.str
     error: _builtins.str
     """Why it has no fields. It never names or quotes the file."""
     error_detail: _builtins.str
     """The parser's own words on the error, which may quote the file."""
     error_kind: Global___FailureKind.ValueType
+    file: _builtins.int
+    """Which of the call's files it is about, counted from 0."""
     @_builtins.property
     def fields(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Trouble that the parser met and survived."""
+
+    @_builtins.property
+    def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For something within the file, the names on the way in."""
 
     def __init__(
         self,
@@ -149,10 +177,12 @@ class Extraction(_message.Message):
         error: _builtins.str | None = ...,
         error_detail: _builtins.str = ...,
         error_kind: Global___FailureKind.ValueType = ...,
+        members: _abc.Iterable[_builtins.str] | None = ...,
+        file: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error", "error_detail", b"error_detail", "error_kind", b"error_kind", "fields", b"fields", "flags", b"flags", "sha256", b"sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error", "error_detail", b"error_detail", "error_kind", b"error_kind", "fields", b"fields", "file", b"file", "flags", b"flags", "members", b"members", "sha256", b"sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ExtractorServiceStub:
-    """Parses PE files for one site. It keeps nothing.
+    """Opens containers and parses PE files for one site. It keeps nothing.
     """
 
     def __init__(self, channel):
@@ -35,18 +35,18 @@ class ExtractorServiceStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.Extract = channel.stream_unary(
-                '/fedra.v1.ExtractorService/Extract',
-                request_serializer=fedra_dot_v1_dot_extractor__pb2.ExtractRequest.SerializeToString,
-                response_deserializer=fedra_dot_v1_dot_extractor__pb2.ExtractResponse.FromString,
+        self.ExtractFiles = channel.stream_stream(
+                '/fedra.v1.ExtractorService/ExtractFiles',
+                request_serializer=fedra_dot_v1_dot_extractor__pb2.ExtractFilesRequest.SerializeToString,
+                response_deserializer=fedra_dot_v1_dot_extractor__pb2.ExtractFilesResponse.FromString,
                 _registered_method=True)
 
 
 class ExtractorServiceServicer:
-    """Parses PE files for one site. It keeps nothing.
+    """Opens containers and parses PE files for one site. It keeps nothing.
     """
 
-    def Extract(self, request_iterator, context):
+    def ExtractFiles(self, request_iterator, context):
         """Takes one blob per file. A file that cannot be parsed fails alone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -56,10 +56,10 @@ class ExtractorServiceServicer:
 
 def add_ExtractorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Extract': grpc.stream_unary_rpc_method_handler(
-                    servicer.Extract,
-                    request_deserializer=fedra_dot_v1_dot_extractor__pb2.ExtractRequest.FromString,
-                    response_serializer=fedra_dot_v1_dot_extractor__pb2.ExtractResponse.SerializeToString,
+            'ExtractFiles': grpc.stream_stream_rpc_method_handler(
+                    servicer.ExtractFiles,
+                    request_deserializer=fedra_dot_v1_dot_extractor__pb2.ExtractFilesRequest.FromString,
+                    response_serializer=fedra_dot_v1_dot_extractor__pb2.ExtractFilesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -70,11 +70,11 @@ def add_ExtractorServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ExtractorService:
-    """Parses PE files for one site. It keeps nothing.
+    """Opens containers and parses PE files for one site. It keeps nothing.
     """
 
     @staticmethod
-    def Extract(request_iterator,
+    def ExtractFiles(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -84,12 +84,12 @@ class ExtractorService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.stream_unary(
+        return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/fedra.v1.ExtractorService/Extract',
-            fedra_dot_v1_dot_extractor__pb2.ExtractRequest.SerializeToString,
-            fedra_dot_v1_dot_extractor__pb2.ExtractResponse.FromString,
+            '/fedra.v1.ExtractorService/ExtractFiles',
+            fedra_dot_v1_dot_extractor__pb2.ExtractFilesRequest.SerializeToString,
+            fedra_dot_v1_dot_extractor__pb2.ExtractFilesResponse.FromString,
             options,
             channel_credentials,
             insecure,

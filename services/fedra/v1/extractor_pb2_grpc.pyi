@@ -13,21 +13,21 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ExtractorServiceStub:
-    """Parses PE files for one site. It keeps nothing."""
+    """Opens containers and parses PE files for one site. It keeps nothing."""
 
     def __init__(self, channel: _grpc.Channel) -> None: ...
-    Extract: _grpc.StreamUnaryMultiCallable[_extractor_pb2.ExtractRequest, _extractor_pb2.ExtractResponse]
+    ExtractFiles: _grpc.StreamStreamMultiCallable[_extractor_pb2.ExtractFilesRequest, _extractor_pb2.ExtractFilesResponse]
     """Takes one blob per file. A file that cannot be parsed fails alone."""
 
 class ExtractorServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Parses PE files for one site. It keeps nothing."""
+    """Opens containers and parses PE files for one site. It keeps nothing."""
 
     @_abc_1.abstractmethod
-    def Extract(
+    def ExtractFiles(
         self,
-        request_iterator: _abc.Iterator[_extractor_pb2.ExtractRequest],
+        request_iterator: _abc.Iterator[_extractor_pb2.ExtractFilesRequest],
         context: _grpc.ServicerContext,
-    ) -> _extractor_pb2.ExtractResponse:
+    ) -> _abc.Iterator[_extractor_pb2.ExtractFilesResponse]:
         """Takes one blob per file. A file that cannot be parsed fails alone."""
 
 def add_ExtractorServiceServicer_to_server(servicer: ExtractorServiceServicer, server: _grpc.Server) -> None: ...

@@ -24,33 +24,33 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x66\x65\x64ra/v1/scan.proto\x12\x08\x66\x65\x64ra.v1\"5\n\x06Upload\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x0c\n\x04more\x18\x03 \x01(\x08\"A\n\x0bScanRequest\x12!\n\x07uploads\x18\x01 \x03(\x0b\x32\x10.fedra.v1.Upload\x12\x0f\n\x07\x65xplain\x18\x02 \x01(\x08\"3\n\x0cScanResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.fedra.v1.Finding\"F\n\x10ScanBatchRequest\x12!\n\x07uploads\x18\x01 \x03(\x0b\x32\x10.fedra.v1.Upload\x12\x0f\n\x07\x65xplain\x18\x02 \x01(\x08\"8\n\x11ScanBatchResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.fedra.v1.Finding\"\x99\x03\n\x07\x46inding\x12\x0c\n\x04\x66ile\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\x08\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x16\n\tcontainer\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\"\n\x07verdict\x18\x05 \x01(\x0e\x32\x11.fedra.v1.Outcome\x12\x13\n\x06reason\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x06sha256\x18\x07 \x01(\tH\x02\x88\x01\x01\x12\x12\n\x05score\x18\x08 \x01(\x01H\x03\x88\x01\x01\x12\x11\n\tthreshold\x18\t \x01(\x01\x12\x13\n\x06\x66\x61mily\x18\n \x01(\tH\x04\x88\x01\x01\x12\x17\n\nconfidence\x18\x0b \x01(\x01H\x05\x88\x01\x01\x12\x15\n\rmodel_version\x18\x0c \x01(\r\x12\x11\n\tsynthetic\x18\r \x01(\x08\x12\r\n\x05\x66lags\x18\x0e \x03(\t\x12(\n\x0b\x65xplanation\x18\x0f \x03(\x0b\x32\x13.fedra.v1.InfluenceB\x0c\n\n_containerB\t\n\x07_reasonB\t\n\x07_sha256B\x08\n\x06_scoreB\t\n\x07_familyB\r\n\x0b_confidence\"9\n\tInfluence\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x12\x0e\n\x06weight\x18\x03 \x01(\x01\"\x11\n\x0fGetModelRequest\"I\n\x10GetModelResponse\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x11\n\tthreshold\x18\x02 \x01(\x01\x12\x11\n\tsynthetic\x18\x03 \x01(\x08*v\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x16\n\x12OUTCOME_RANSOMWARE\x10\x01\x12\x12\n\x0eOUTCOME_BENIGN\x10\x02\x12\x13\n\x0fOUTCOME_SKIPPED\x10\x03\x12\x11\n\rOUTCOME_ERROR\x10\x04\x32\xd1\x01\n\x0bScanService\x12\x39\n\x04Scan\x12\x15.fedra.v1.ScanRequest\x1a\x16.fedra.v1.ScanResponse(\x01\x30\x01\x12\x44\n\tScanBatch\x12\x1a.fedra.v1.ScanBatchRequest\x1a\x1b.fedra.v1.ScanBatchResponse\x12\x41\n\x08GetModel\x12\x19.fedra.v1.GetModelRequest\x1a\x1a.fedra.v1.GetModelResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x66\x65\x64ra/v1/scan.proto\x12\x08\x66\x65\x64ra.v1\"5\n\x06Upload\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x0c\n\x04more\x18\x03 \x01(\x08\"T\n\x0bScanRequest\x12!\n\x07uploads\x18\x01 \x03(\x0b\x32\x10.fedra.v1.Upload\x12\x0f\n\x07\x65xplain\x18\x02 \x01(\x08\x12\x11\n\tpasswords\x18\x03 \x03(\t\"3\n\x0cScanResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.fedra.v1.Finding\"Y\n\x10ScanBatchRequest\x12!\n\x07uploads\x18\x01 \x03(\x0b\x32\x10.fedra.v1.Upload\x12\x0f\n\x07\x65xplain\x18\x02 \x01(\x08\x12\x11\n\tpasswords\x18\x03 \x03(\t\"8\n\x11ScanBatchResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.fedra.v1.Finding\"\x99\x03\n\x07\x46inding\x12\x0c\n\x04\x66ile\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\x08\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x16\n\tcontainer\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\"\n\x07verdict\x18\x05 \x01(\x0e\x32\x11.fedra.v1.Outcome\x12\x13\n\x06reason\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x06sha256\x18\x07 \x01(\tH\x02\x88\x01\x01\x12\x12\n\x05score\x18\x08 \x01(\x01H\x03\x88\x01\x01\x12\x11\n\tthreshold\x18\t \x01(\x01\x12\x13\n\x06\x66\x61mily\x18\n \x01(\tH\x04\x88\x01\x01\x12\x17\n\nconfidence\x18\x0b \x01(\x01H\x05\x88\x01\x01\x12\x15\n\rmodel_version\x18\x0c \x01(\r\x12\x11\n\tsynthetic\x18\r \x01(\x08\x12\r\n\x05\x66lags\x18\x0e \x03(\t\x12(\n\x0b\x65xplanation\x18\x0f \x03(\x0b\x32\x13.fedra.v1.InfluenceB\x0c\n\n_containerB\t\n\x07_reasonB\t\n\x07_sha256B\x08\n\x06_scoreB\t\n\x07_familyB\r\n\x0b_confidence\"9\n\tInfluence\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x12\x0e\n\x06weight\x18\x03 \x01(\x01\"\x11\n\x0fGetModelRequest\"I\n\x10GetModelResponse\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x11\n\tthreshold\x18\x02 \x01(\x01\x12\x11\n\tsynthetic\x18\x03 \x01(\x08*v\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x16\n\x12OUTCOME_RANSOMWARE\x10\x01\x12\x12\n\x0eOUTCOME_BENIGN\x10\x02\x12\x13\n\x0fOUTCOME_SKIPPED\x10\x03\x12\x11\n\rOUTCOME_ERROR\x10\x04\x32\xd1\x01\n\x0bScanService\x12\x39\n\x04Scan\x12\x15.fedra.v1.ScanRequest\x1a\x16.fedra.v1.ScanResponse(\x01\x30\x01\x12\x44\n\tScanBatch\x12\x1a.fedra.v1.ScanBatchRequest\x1a\x1b.fedra.v1.ScanBatchResponse\x12\x41\n\x08GetModel\x12\x19.fedra.v1.GetModelRequest\x1a\x1a.fedra.v1.GetModelResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedra.v1.scan_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OUTCOME']._serialized_start=903
-  _globals['_OUTCOME']._serialized_end=1021
+  _globals['_OUTCOME']._serialized_start=941
+  _globals['_OUTCOME']._serialized_end=1059
   _globals['_UPLOAD']._serialized_start=33
   _globals['_UPLOAD']._serialized_end=86
   _globals['_SCANREQUEST']._serialized_start=88
-  _globals['_SCANREQUEST']._serialized_end=153
-  _globals['_SCANRESPONSE']._serialized_start=155
-  _globals['_SCANRESPONSE']._serialized_end=206
-  _globals['_SCANBATCHREQUEST']._serialized_start=208
-  _globals['_SCANBATCHREQUEST']._serialized_end=278
-  _globals['_SCANBATCHRESPONSE']._serialized_start=280
-  _globals['_SCANBATCHRESPONSE']._serialized_end=336
-  _globals['_FINDING']._serialized_start=339
-  _globals['_FINDING']._serialized_end=748
-  _globals['_INFLUENCE']._serialized_start=750
-  _globals['_INFLUENCE']._serialized_end=807
-  _globals['_GETMODELREQUEST']._serialized_start=809
-  _globals['_GETMODELREQUEST']._serialized_end=826
-  _globals['_GETMODELRESPONSE']._serialized_start=828
-  _globals['_GETMODELRESPONSE']._serialized_end=901
-  _globals['_SCANSERVICE']._serialized_start=1024
-  _globals['_SCANSERVICE']._serialized_end=1233
+  _globals['_SCANREQUEST']._serialized_end=172
+  _globals['_SCANRESPONSE']._serialized_start=174
+  _globals['_SCANRESPONSE']._serialized_end=225
+  _globals['_SCANBATCHREQUEST']._serialized_start=227
+  _globals['_SCANBATCHREQUEST']._serialized_end=316
+  _globals['_SCANBATCHRESPONSE']._serialized_start=318
+  _globals['_SCANBATCHRESPONSE']._serialized_end=374
+  _globals['_FINDING']._serialized_start=377
+  _globals['_FINDING']._serialized_end=786
+  _globals['_INFLUENCE']._serialized_start=788
+  _globals['_INFLUENCE']._serialized_end=845
+  _globals['_GETMODELREQUEST']._serialized_start=847
+  _globals['_GETMODELREQUEST']._serialized_end=864
+  _globals['_GETMODELRESPONSE']._serialized_start=866
+  _globals['_GETMODELRESPONSE']._serialized_end=939
+  _globals['_SCANSERVICE']._serialized_start=1062
+  _globals['_SCANSERVICE']._serialized_end=1271
 # @@protoc_insertion_point(module_scope)

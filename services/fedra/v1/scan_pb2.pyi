@@ -29,7 +29,7 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     OUTCOME_RANSOMWARE: _Outcome.ValueType  # 1
     OUTCOME_BENIGN: _Outcome.ValueType  # 2
     OUTCOME_SKIPPED: _Outcome.ValueType  # 3
-    """Neither a PE file nor a container."""
+    """No PE file, and nothing that holds one."""
     OUTCOME_ERROR: _Outcome.ValueType  # 4
     """Not analysed: damaged, encrypted, over a limit, or a container that is not opened."""
 
@@ -40,7 +40,7 @@ OUTCOME_UNSPECIFIED: Outcome.ValueType  # 0
 OUTCOME_RANSOMWARE: Outcome.ValueType  # 1
 OUTCOME_BENIGN: Outcome.ValueType  # 2
 OUTCOME_SKIPPED: Outcome.ValueType  # 3
-"""Neither a PE file nor a container."""
+"""No PE file, and nothing that holds one."""
 OUTCOME_ERROR: Outcome.ValueType  # 4
 """Not analysed: damaged, encrypted, over a limit, or a container that is not opened."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
@@ -82,19 +82,25 @@ class ScanRequest(_message.Message):
 
     UPLOADS_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
+    PASSWORDS_FIELD_NUMBER: _builtins.int
     explain: _builtins.bool
     """Whether to name the fields that weighed most."""
     @_builtins.property
     def uploads(self) -> _containers.RepeatedCompositeFieldContainer[Global___Upload]: ...
+    @_builtins.property
+    def passwords(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Tried on what is encrypted. At most 16."""
+
     def __init__(
         self,
         *,
         uploads: _abc.Iterable[Global___Upload] | None = ...,
         explain: _builtins.bool = ...,
+        passwords: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "uploads", b"uploads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "passwords", b"passwords", "uploads", b"uploads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -130,19 +136,25 @@ class ScanBatchRequest(_message.Message):
 
     UPLOADS_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
+    PASSWORDS_FIELD_NUMBER: _builtins.int
     explain: _builtins.bool
     """Whether to name the fields that weighed most."""
     @_builtins.property
     def uploads(self) -> _containers.RepeatedCompositeFieldContainer[Global___Upload]: ...
+    @_builtins.property
+    def passwords(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Tried on what is encrypted. At most 16."""
+
     def __init__(
         self,
         *,
         uploads: _abc.Iterable[Global___Upload] | None = ...,
         explain: _builtins.bool = ...,
+        passwords: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "uploads", b"uploads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explain", b"explain", "passwords", b"passwords", "uploads", b"uploads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
