@@ -88,7 +88,7 @@ def test_32_zip_bombs_at_once_take_bounded_memory_and_others_are_served(processe
     answered = [verdicts for call in calls if (verdicts := call.result())]
     waits = bystander.result()
     print(
-        f"peaks {[peak >> 20 for peak in peaks]} MiB, {len(answered)} answered, longest wait {max(waits):.1f} s"
+        f"peaks {[peak >> 20 for peak in peaks]} MiB, {len(answered)} answered, waited {max(waits):.1f} s"
     )
     assert max(peaks) < 1536 << 20
     assert answered
