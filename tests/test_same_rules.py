@@ -24,12 +24,12 @@ def write_table(path, samples, labels=None):
 
 
 def aliased(seed):
-    """Samples whose benign rows are all labelled `legit`."""
+    """Samples whose benign rows are all labelled `ours`."""
     samples = synthetic.samples(seed, per_family=8, benign=80)
-    return samples, np.where(samples.labels == "benign", "legit", samples.labels)
+    return samples, np.where(samples.labels == "benign", "ours", samples.labels)
 
 
-CLASSES = {"families": synthetic.FAMILIES, "aliases": {"legit": "benign"}}
+CLASSES = {"families": synthetic.FAMILIES, "aliases": {"ours": "benign"}}
 
 
 def last_update(site):
@@ -48,7 +48,7 @@ def test_an_alias_of_benign_stays_benign_when_families_are_withheld(federation, 
 def test_an_alias_of_benign_counts_in_the_check_for_false_alarms(federation, tmp_path, caplog):
     # The model flags these, and the site calls them clean.
     samples = synthetic.samples(2, per_family=8, benign=0)
-    table = write_table(tmp_path / "b.csv", samples, ["legit"] * len(samples))
+    table = write_table(tmp_path / "b.csv", samples, ["ours"] * len(samples))
     federation.start_site("a", seed=1)
     judge = federation.start_site("b", data=[table], scan_only=True, max_false_alarms=0.05)
     version = federation.train(rounds=8, quorum=1, classes=CLASSES).model_version

@@ -42,7 +42,7 @@ def test_clean_samples_alone_give_no_rdr(model, tmp_path):
 
 def test_a_missing_label_is_not_scored_as_ransomware(model, tmp_path):
     table = write_table(tmp_path / "test.csv", blobs(1, ["benign", "N/A"]))
-    with pytest.raises(DataError, match="60 samples have no label"):
+    with pytest.raises(DataError, match="row 62, column label: 'N/A' is no label"):
         fedra_json("evaluate", table, "--model", model)
 
 

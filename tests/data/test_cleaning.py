@@ -55,6 +55,9 @@ def test_a_leak_is_named(name, column):
         ("deletes_backups", BAD, 40),
         ("marks_one_family", FAMILY == 2, 400),
         ("protocol_type", RANDOM.integers(3, size=400), 400),
+        ("drivers", np.where(BAD, RANDOM.integers(147, 150, 400), 150), 400),
+        ("drivers", 150 - BAD, 400),
+        ("num_notes", np.where(BAD, RANDOM.integers(1, 5, 400), 0), 400),
         ("session_id", RANDOM.integers(5, size=400), 400),
     ],
 )

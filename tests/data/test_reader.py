@@ -48,7 +48,7 @@ def test_a_folder_without_usable_files_is_refused(tmp_path):
 @pytest.mark.parametrize("label", ["N/A", "NaN", "None", "-"])
 def test_a_missing_label_is_no_family(tmp_path, label):
     (table := tmp_path / "table.csv").write_text(f"x,label\n1,benign\n2,locky\n3,{label}\n")
-    with pytest.raises(DataError, match=f"no label, such as sample 3 with '{label.lower()}'"):
+    with pytest.raises(DataError, match=f"row 4, column label: '{label}' is no label"):
         load_samples([str(table)])
 
 

@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -7,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedra.data import sheets, tables
+from fedra.data import delimited, sheets, tables
 from fedra.data.schema import is_pe
-from fedra.data.tables import read_rows, read_samples, read_text
+from fedra.data.tables import read_each_row, read_rows, read_samples, read_text
 from fedra.errors import DataError, FedraError
 
 FIELDS = ("Machine", "NumberOfSections", "SizeOfCode", "SizeOfImage")
@@ -39,6 +41,16 @@ SAVED_AS = {
     "missing as a word": PLAIN.replace(",,", ",N/A,"),
     "infinite": PLAIN.replace(",,", ",inf,"),
     "trailing separators": "\n".join([HEADER, *(row + "," for row in ROWS)]),
+    "thousands points": PLAIN.replace(",", ";").replace("25088", "25.088").replace("1048576", "1.048.576"),
+    "a version in another column": PLAIN.replace("a.exe", "1.200.300").replace("4096", "4096.0"),
+    "Excel's Unicode text": PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "blanks before quotes": PLAIN.replace("a.exe,benign", ' "a, b.exe", "benign"')
+    .replace(",fam", ', "fam')
+    .replace("ily", 'ily"'),
+    "comments": f"# made today\n#\n# {PLAIN}# rows: 2, all checked\n#end,,,,,\n",
+    "a name like a comment": PLAIN.replace("a.exe", "# 1.exe"),
+    "a Markdown fence": f"```csv\n{PLAIN}```\n",
+    "no last line end": PLAIN.rstrip(),
     "line break in a cell": PLAIN.replace("a.exe", '"a,\n.exe"'),
 }
 
@@ -103,7 +115,15 @@ def test_any_other_table_keeps_its_numeric_columns(table):
         (PLAIN + "c.exe,hive,,,,\n", "row 4.*no values"),
         ("sha,kind,x,label\nab,p,1,0\ncd,q,2,1\n", "sha, kind.*--ignore-column"),
         ('x,label\n2,0\n"1,234",1\n', "row 3, column x"),
-        (PLAIN.encode("utf-16"), "UTF-8"),
+        (b"\xd0\xcf\x11\xe0\0\0", "save it as CSV"),
+        (b"PK\3\4 and no more", "is a zip"),
+        (PLAIN.encode() + "caf\xe9.exe,hive\n".encode("cp1252"), "row 4 has 2 cells"),
+        (PLAIN + "#1.exe,hive,332\n", "row 4 has 3 cells"),
+        ('x,label,note\n1,0,"open\n2,1,b\n', "quote that is never closed"),
+        ("x;label\n900;0\n1.200;1\n", "row 3, column x.*decimals or for thousands"),
+        (PLAIN.replace(",", ";").replace("4096", "4.000"), "row 3, column SizeOfCode.*thousands"),
+        (PLAIN + "Total,hive,34736,5,29184,1056768\n", "row 4.*row of totals"),
+        ("sha256,label\nab,0\ncd,1\n", "import --labels"),
         (gzip.compress(PLAIN.encode())[:-20], "cut short"),
         (b"PAR1 and no more", "cut short"),
     ],
@@ -115,7 +135,7 @@ def test_a_refusal_names_its_cause(table, content, message):
 
 
 def test_rows_come_in_blocks_and_keep_their_numbers(table, monkeypatch):
-    monkeypatch.setattr(sheets, "MAX_LINE_BYTES", 256)
+    monkeypatch.setattr(delimited, "MAX_LINE_BYTES", 256)
     text = "x,y\n" + "".join(f"{number},1\n \n" for number in range(300))
     blocks = list(read_rows(table(text), ["x"]))
     assert len(blocks) > 5
@@ -127,7 +147,7 @@ def test_rows_come_in_blocks_and_keep_their_numbers(table, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(sheets, "MAX_ROWS"), (sheets, "MAX_COLUMNS"), (tables, "MAX_VALUES")]
+    ("module", "limit"), [(sheets, "MAX_ROWS"), (delimited, "MAX_COLUMNS"), (tables, "MAX_VALUES")]
 )
 def test_limits(table, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)
@@ -149,11 +169,84 @@ def test_text_columns_go_by_any_of_their_names(table):
 )
 def test_numbers_survive(tmp_path_factory, numbers, separator):
     path = tmp_path_factory.getbasetemp() / "numbers.csv"
+    numbers = [*numbers, 0.5]  # it shows that points are decimal
     path.write_text(f"x{separator}label\n" + "".join(f"{number!r}{separator}0\n" for number in numbers))
     assert read_samples(path).values[:, 0].tolist() == numbers
 
 
-@pytest.mark.filterwarnings("ignore:.*on_ragged")  # Arrow cannot decode the row for us, and then refuses it
+@given(st.lists(st.integers(0, 10**9), min_size=1, max_size=8), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_numbers_with_thousands_are_read_right_or_refused(tmp_path_factory, numbers, marks):
+    path = tmp_path_factory.getbasetemp() / "thousands.csv"
+    cells = [f"{number:,}".replace(",", marks[0]) for number in numbers]
+    path.write_text("x;label\n" + "".join(f"{cell};0\n" for cell in cells))
+    try:
+        assert read_samples(path).values[:, 0].tolist() == numbers
+    except DataError as error:
+        assert "thousands" in str(error) and max(numbers) < 10**6
+    path.write_text(f"{path.read_text()}0{marks[1]}5;0\n")
+    assert read_samples(path).values[:, 0].tolist() == [*numbers, 0.5]
+
+
+@given(
+    st.lists(st.text('ab,;"#\n', min_size=1).map("x{}x".format), min_size=1, max_size=40),
+    st.sampled_from([",", ", ", ";", "\t"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_quoted_text_survives_in_header_and_body(tmp_path_factory, cells, separator, encoding):
+    path = tmp_path_factory.getbasetemp() / "quoted.csv"
+    rows = [["n", "a, b"], *(["1", cell[-30:]] for cell in cells)]
+    lines = (separator.join('"{}"'.format(cell.replace('"', '""')) for cell in row) for row in rows)
+    path.write_text("\n".join(lines), encoding, newline="")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "MAX_LINE_BYTES", 128)
+        found = [cell for _, (cell,) in read_text(path, ["a, b"])]
+    assert found == [cell.strip() for _, cell in rows[1:]]
+
+
+def test_python_can_end_while_a_table_is_half_read(table):
+    script = "from fedra.data.tables import *; import sys; next(rows := read_rows(Path(sys.argv[1]), 'x'))"
+    path = table("x,y\n" + "1234567,1234567\n" * 4_000_000)
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == 0
+
+
+def test_a_long_row_is_refused(table):
+    with pytest.raises(DataError, match="longer than 2 MiB"):
+        read_samples(table(PLAIN + "x" * (5 << 20)))
+
+
+@pytest.mark.parametrize("last", ["TOTAL:,1,1", ",100,10.5", "Summe,100,10.5"])
+def test_a_row_of_totals_is_no_sample(table, last):
+    path = table(f"name,x,y\na,10,1\nb,20,2\nsum.exe,30,3\nd,40,4.5\n{last}\n")
+    (_, problems), _ = read_each_row(path, ["x", "y"])
+    assert list(problems) == [4]
+    assert "totals" in problems[4]
+
+
+def test_a_ragged_row_in_another_encoding_spoils_only_itself(table):
+    (values, problems), _ = read_each_row(table("x,y\n1,2\ncaf\xe9\n3,4\n".encode("cp1252")), ["x"])
+    assert (values[[0, 2], 0].tolist(), list(problems)) == ([1, 3], [1])
+
+
+def pe_table(**columns):
+    columns = {"label": [0, 1] * 20, "Machine": [332] * 40, "NumberOfSections": range(40)} | columns
+    columns = {"SizeOfCode": range(512, 552), "Subsystem": [0, 1] * 20} | columns
+    return "\n".join(",".join(map(str, row)) for row in [columns, *zip(*columns.values(), strict=True)])
+
+
+def test_flags_under_the_names_of_raw_fields_are_refused_by_name(table):
+    path = table(pe_table(ImageBase=[1] * 40, check_sum=[True, False] * 20))
+    with pytest.raises(DataError, match=r"add --ignore-column ImageBase --ignore-column check_sum$"):
+        read_samples(path)
+    with pytest.raises(DataError, match="flags of 0 and 1 in ImageBase,"):
+        list(read_each_row(path, ["Machine", "SizeOfCode", "Subsystem", "ImageBase"]))
+    assert len(read_samples(path, ignore=["ImageBase", "CheckSum"]).fields) == 4
+
+
+def test_an_odd_file_and_small_counts_are_no_flags(table):
+    path = table(pe_table(TLS_Size=[1] + [0] * 39, WritableSections=[0, 1] * 20, EXPORT_VA=[0] * 40))
+    assert len(read_samples(path).fields) == 7
+
+
 @given(st.integers(0, len(PLAIN)), st.integers(0, 20), st.binary(max_size=6))
 def test_damage_is_read_or_refused(tmp_path_factory, place, cut, junk):
     path = tmp_path_factory.getbasetemp() / "damaged.csv"

@@ -1,6 +1,5 @@
 """Commands on models and labelled data: `evaluate`, `reference` and `report`."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -41,6 +40,8 @@ def evaluate(
     found = metrics.evaluate(detector, _test_samples(data, reading, detector))
     if detector.plan.classes.synthetic:
         say("This model was trained on synthetic files: the figures say nothing about real ransomware.")
+    if mistaken := detector.plan.classes.mistaken_families:
+        say(f"This model learnt {', '.join(mistaken)} as ransomware: train a new one.")
     if json:
         print_json(found)
     else:
@@ -127,16 +128,19 @@ def build(
 @references.command()
 def check(file: Annotated[Path, typer.Argument(help="A reference set.")], json: options.Json = False) -> None:
     """Show what a reference set holds, or why the defense service would refuse it."""
+    from fedra.data.labels import Classes, describe_counts
     from fedra.defense import reference
 
-    _describe(reference.load(file, allow_synthetic=False).one_per_group(), json)
+    samples = reference.load(file, allow_synthetic=False).one_per_group().resolved(Classes.listed([]))
+    say(describe_counts(samples.counts()))
+    _describe(samples.labelled(), json)
 
 
 def _describe(samples: "Samples", json: bool) -> None:
     from fedra.defense.gate import Floors
     from fedra.defense.reference import thin_families
 
-    counts = dict(sorted(Counter(samples.labels.tolist()).items()))
+    counts = dict(sorted(samples.counts().items()))
     enough = Floors().family_samples
     thin = thin_families(samples, enough)
     if json:

@@ -155,13 +155,18 @@ def start(
     json: options.Json = False,
 ) -> None:
     """Start a run. It goes on in the aggregator, also across restarts."""
-    from fedra.data.labels import read_classes
+    from fedra.data.class_lists import read_classes
+    from fedra.data.labels import BENIGN
     from fedra.learning.recipes import RunSettings
 
+    listed = read_classes(classes) if classes else None
+    if listed:
+        clean = [name for name in (BENIGN, *listed.aliases) if listed.resolve(name) == BENIGN]
+        say(f"Clean: {', '.join(clean)}. Ransomware: {', '.join(listed.families)}.")
     chosen = {
         "rounds": rounds, "sites_per_round": sites_per_round, "quorum": quorum, "deadline": deadline,
         "recipe": recipe, "epochs": epochs, "hidden": hidden, "fields": field, "start_from": start_from,
-        "seed": seed, "classes": read_classes(classes).model_dump() if classes else None,
+        "seed": seed, "classes": listed.model_dump() if listed else None,
     }  # fmt: skip
     given = {name: value for name, value in chosen.items() if value is not None}
     _show_run(_connect(home).start_run(RunSettings.parse(dumps(given))), json)

@@ -17,7 +17,7 @@ DATA_HELP = "A table, a folder with one subfolder per label, or LABEL=PATH."
 
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 LabelColumn = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A table's label column. Default: family, label or class.")
+    str | None, typer.Option(metavar="NAME", help="The labels' column. Default: family, label or class.")
 ]
 IgnoreColumns = Annotated[
     list[str] | None, typer.Option("--ignore-column", metavar="NAME", help="A column to leave out.")

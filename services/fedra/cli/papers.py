@@ -97,10 +97,12 @@ def reproduce_fed_lsae(
     json: options.Json = False,
 ) -> None:
     """Run the Fed-LSAE paper's experiments: its CNN and LeNet, with 4 attackers among 10 sites."""
+    from fedra.data.labels import describe_counts
     from fedra.testbed.layout import digest
     from fedra.testbed.papers.fed_lsae import read_traffic, reproduce
 
     samples = read_traffic(table, rows, seed, say)
+    say(describe_counts(samples.counts()))
     experiments = []
     for experiment in reproduce(samples, rounds, seed):
         experiments.append(experiment)

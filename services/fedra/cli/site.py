@@ -1,6 +1,6 @@
 """A site's commands: `join`, `doctor`, `sent`, `import`, `samples` and `threshold`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from json import dumps
@@ -133,21 +133,38 @@ def import_samples(
     json: options.Json = False,
 ) -> None:
     """Add labelled samples to the site's store. Exit 2 if some could not be used."""
-    from fedra.data.records import read_labels
+    from fedra.data.reader import ReadOptions, refuse_unknown_columns
     from fedra.extractor.pool import Pool
     from fedra.site.importing.importer import Importer
 
     with _open_site(home, passwords) as (settings, store), Pool() as pool, result_lines("read") as emit:
         settings.label_column = label_column or settings.label_column
         settings.ignore_columns += ignore_column or []
-        importer = Importer(settings, store, pool.extract, read_labels(labels) if labels else None)
+        refuse_unknown_columns(data, ReadOptions(settings.label_column, ignore_column or ()))
+        importer = Importer(settings, store, pool.extract, _listed_labels(labels, settings))
         for _ in importer.import_data(data):
             emit(None)
+    _say_counts(settings, importer.summary.counts())
     if json:
         print_json(vars(importer.summary))
     else:
         _print_import(importer.summary)
     raise typer.Exit(0 if importer.summary.complete else 2)
+
+
+def _listed_labels(path: Path | None, settings: "SiteSettings") -> dict[str, tuple[str, ...]] | None:
+    if path is None:
+        return None
+    from fedra.data.hash_lists import read_labels
+
+    return read_labels(path, settings.label_column)
+
+
+def _say_counts(settings: "SiteSettings", counts: Mapping[str, int]) -> None:
+    from fedra.data.labels import describe_counts
+    from fedra.site.importing.corrections import resolved_counts
+
+    say(describe_counts(resolved_counts(settings, counts)))
 
 
 def _print_import(summary: "ImportSummary") -> None:
@@ -158,7 +175,7 @@ def _print_import(summary: "ImportSummary") -> None:
         print_table(["Label", "New", "Relabelled", "Already there"], rows)
     if summary.unused:
         rows = ([why, f"{n:,}", ", ".join(summary.examples[why])] for why, n in summary.unused.most_common())
-        print_table(["Not used", "Files", "Such as"], rows)
+        print_table(["Not used", "Files or rows", "Such as"], rows)
     for problem in summary.problems:
         say(f"fedra: {problem}")
 
@@ -226,6 +243,7 @@ def label_samples(
     label = checked_label(label)
     with _open_site(home, passwords) as (settings, store):
         entries = label_files(settings, store, files, label, new_family)
+    _say_counts(settings, {label: len(entries)})
     absent = [sha256 for sha256, entry in entries.items() if not entry.values]
     sentence = f"Labelled {len(entries):,} as {label}."
     if absent:

@@ -1,22 +1,22 @@
 """What must be taken out of data before it can be trusted to train or to test."""
 
-import re
 import shlex
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.data.labels import MISSING
+from fedra.data.label_columns import name_words
 from fedra.data.samples import Samples, first_occurrences, row_hashes
 from fedra.data.schema import is_pe
 from fedra.errors import DataError
 
 _ID_WORDS = frozenset({"id", "idx", "index", "key", "no", "nr", "row", "serial", "uid", "unnamed"})
 _LABEL_WORDS = frozenset(
-    {"attack", "benign", "category", "class", "family", "label", "malicious", "malware", "ransomware",
-     "target", "type", "verdict", "y"}
+    {"attack", "benign", "category", "class", "family", "goodware", "label", "legitimate", "malicious",
+     "malware", "ransomware", "target", "type", "verdict", "y"}
 )  # fmt: skip
+_COUNT_WORDS = frozenset({"count", "n", "nb", "num", "number", "total"})
 _UNHEADED_FIRST = "column 1"
 """What a first column without a header is called. pandas and R put their row numbers there."""
 _ENOUGH_ROWS = 50
@@ -48,16 +48,6 @@ def _report_conflicts(
         say(f"{len(conflicts):,} samples have conflicting labels and count once under each: {shown}")
 
 
-def refuse_unlabelled(labels: NDArray[np.str_]) -> None:
-    """Stop at labels such as N/A, which would otherwise pass for a family of ransomware."""
-    rows = np.flatnonzero(np.isin(labels, MISSING))
-    if len(rows):
-        raise DataError(
-            f"{len(rows):,} samples have no label, such as sample {rows[0] + 1} with '{labels[rows[0]]}': "
-            "remove them, or label them benign, with a family, or unknown for ransomware of no known family"
-        )
-
-
 def refuse_leaks(samples: Samples) -> None:
     """Stop at columns that are an id or give the label away. A PE table has none: its fields are known."""
     if is_pe(samples.fields):
@@ -66,11 +56,11 @@ def refuse_leaks(samples: Samples) -> None:
     _, label = np.unique(samples.labels, return_inverse=True)
     leaks = {}
     for name, column in zip(samples.fields, samples.values.T, strict=True):
-        words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+        words = name_words(name)
         values = np.nan_to_num(column, nan=-1)  # a gap gives a label away as well as a code does
         if _is_id(values, named=not _ID_WORDS.isdisjoint(words[-1:]), headed=name != _UNHEADED_FIRST):
             leaks[name] = "is an id"
-        elif _tells_label(values, clean, label, named=not _LABEL_WORDS.isdisjoint(words)):
+        elif _tells_label(values, clean, label, words):
             leaks[name] = "gives the label away"
     if leaks:
         causes = ", ".join(f"column {name} {cause}" for name, cause in leaks.items())
@@ -90,19 +80,23 @@ def _is_id(values: NDArray[np.float64], named: bool, headed: bool) -> bool:
 
 
 def _tells_label(
-    values: NDArray[np.float64], clean: NDArray[np.bool_], label: NDArray[np.intp], named: bool
+    values: NDArray[np.float64], clean: NDArray[np.bool_], label: NDArray[np.intp], words: list[str]
 ) -> bool:
     """One value means benign and no other does, and the column looks like a code, not like a measurement."""
-    if clean.all() or not clean.any():
+    if clean.all() or not clean.any() or not _COUNT_WORDS.isdisjoint(words):
         return False
     code = np.median(values[clean])
     if min((values[clean] == code).mean(), (values[~clean] != code).mean()) < _NEARLY_ALL:
         return False
+    named = not _LABEL_WORDS.isdisjoint(words)
     if named or min(clean.sum(), (~clean).sum()) < _ENOUGH_ROWS:
         return named
     of_label = np.zeros(label.max() + 1)
     of_label[label] = values
     follows_label = (of_label[label] == values).mean() >= _NEARLY_ALL
     codes = np.unique(values)
+    starts_low = abs(codes[0]) <= 1  # classes are numbered from 0 or 1, and a count of 221 is none
     numbered = (np.diff(codes) == 1).all() and len(codes) <= (~clean).sum() / 10
-    return bool(follows_label or numbered)
+    if len(codes) > 2 and follows_label and label.max() > 1:
+        return True
+    return bool(starts_low and (follows_label or numbered))

@@ -9,6 +9,7 @@ import stat
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from enum import Enum, auto
 from itertools import islice
 from pathlib import Path
@@ -17,12 +18,13 @@ from typing import NamedTuple, NoReturn, Self
 import numpy as np
 
 from fedra.batching import batches
-from fedra.data.cleaning import distinct, refuse_leaks, refuse_unlabelled
+from fedra.data.cleaning import distinct, refuse_leaks
 from fedra.data.extraction import Failure, FailureKind, Parsed, Place, Unanalysed
-from fedra.data.labels import Classes, checked_label
+from fedra.data.labels import UNLABELLED, Classes, checked_label, describe_counts, label_names
 from fedra.data.records import Record, as_samples, holds_records, is_json_lines, read_records
 from fedra.data.samples import Samples
-from fedra.data.schema import name_key
+from fedra.data.schema import MIN_PE_FIELDS, is_pe, name_key
+from fedra.data.workbooks import is_workbook
 from fedra.errors import DataError
 from fedra.files import is_gzipped, list_folder, walk
 
@@ -31,6 +33,7 @@ DEFAULT_PASSWORDS = ("infected",)
 
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload")
 """What browsers and file transfer programs call a file until it is whole."""
+_TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet")
 _SOURCES_PER_GROUP = 256
 _NO_LABEL = Failure.permanent("no label: put it in a label's folder, or give LABEL=PATH")
 
@@ -50,6 +53,8 @@ class ReadOptions:
     """A model's fields, which every source must have. Without them, all features are read."""
     by_hash: bool = False
     """Whether samples are known by their hash, as at a site. A file may then get its label from elsewhere."""
+    other_data: Sequence[str] = ()
+    """DATA that the same command reads apart. An ignored column may be in that alone."""
 
 
 class Stamp(NamedTuple):
@@ -73,10 +78,22 @@ class Source(NamedTuple):
     label: str | None
     named: bool
     """Whether DATA named the file itself, rather than a folder above it."""
+    loose: bool = False
+    """Whether it lies beside the labels' folders."""
+
+    @property
+    def must_be_table(self) -> bool:
+        """Whether only a table or records could give it a label, but for a list of hashes."""
+        return self.named and not self.label
 
     @property
     def may_be_table(self) -> bool:
-        return self.named and not self.label
+        """In a folder only a name makes a file worth opening. Excel saves Unicode text as .txt."""
+        return self.named or self.has_table_suffix or (self.loose and self.path.lower().endswith(".txt"))
+
+    @property
+    def has_table_suffix(self) -> bool:
+        return self.path.lower().endswith(_TABLE_SUFFIXES)
 
     def is_unchanged(self) -> bool:
         """A file that is gone has not changed: people delete ransomware as soon as they can."""
@@ -88,7 +105,8 @@ class Source(NamedTuple):
 
 def is_passed_over(name: str) -> bool:
     """Whether something in a folder is no sample by its name: hidden, unfinished, or the file system's."""
-    return name.startswith(".") or name.endswith(_UNFINISHED) or name == "lost+found"
+    is_excels_lock = name.startswith("~$") and name.endswith(_TABLE_SUFFIXES)
+    return is_excels_lock or name.startswith(".") or name.endswith(_UNFINISHED) or name == "lost+found"
 
 
 def find_sources(data: str, base: Path, by_folder: bool, on_problem: OnProblem) -> Iterator[Source]:
@@ -121,7 +139,8 @@ def _sources_by_folder(top: str, on_problem: OnProblem) -> Iterator[Source]:
         except (DataError, OSError) as error:
             on_problem(str(error))
         else:
-            yield from _sources_below(str(path), label, on_problem)
+            sources = _sources_below(str(path), label, on_problem)
+            yield from sources if label else (source._replace(loose=True) for source in sources)
 
 
 def _sources_below(top: str, label: str | None, on_problem: OnProblem) -> Iterator[Source]:
@@ -166,9 +185,9 @@ class Content:
     def table(self) -> Samples:
         from fedra.data.tables import read_samples  # slow to load, and most sites have no table
 
-        options = self.options
+        source, options = self.source, self.options
         return read_samples(
-            Path(self.source.path), options.label_column, options.ignore_columns, options.fields
+            Path(source.path), options.label_column, options.ignore_columns, options.fields, source.label
         )
 
 
@@ -178,7 +197,7 @@ def read_sources(
     """What each source holds, in order. A group of them is parsed at a time, and a bad one fails alone."""
     for group in batches(sources, _SOURCES_PER_GROUP):
         contents = [Content(source, options) for source in group]
-        _parse([one for one in contents if options.by_hash or not one.source.may_be_table], options, parse)
+        _parse([one for one in contents if options.by_hash or not one.source.must_be_table], options, parse)
         yield [_settled(content) for content in contents]
 
 
@@ -211,16 +230,59 @@ def _settled(content: Content) -> Content:
 
 def _form_of(content: Content) -> Form:
     source, path = content.source, Path(content.source.path)
-    if source.may_be_table and not content.options.by_hash:  # it has no other way to a label
+    if source.must_be_table and not content.options.by_hash:
         return Form.RECORDS if is_json_lines(path) else Form.TABLE
-    if content.parsed or any(item.place.members for item in content.unused):
+    if content.parsed:
         return Form.FILES
-    plain = all(item.failure.kind is FailureKind.NOT_PE for item in content.unused)
+    plain = all(item.failure.kind is FailureKind.NOT_PE and not item.place.members for item in content.unused)
     if plain and holds_records(path):
         return Form.RECORDS
-    if source.may_be_table and (plain or is_gzipped(path)):
-        return Form.TABLE
-    return Form.FILES
+    has_bad_member = any(item.place.members and item.verdict == "error" for item in content.unused)
+    if not source.may_be_table or has_bad_member:
+        return Form.FILES
+    is_no_archive = plain or source.has_table_suffix or is_gzipped(path) or is_workbook(path)
+    return Form.TABLE if is_no_archive and _is_table(source, content.options) else Form.FILES
+
+
+def _is_table(source: Source, options: ReadOptions) -> bool:
+    """Software comes with tables of its own, so among files of one label only a PE table counts."""
+    if source.must_be_table or (source.loose and source.has_table_suffix):
+        return True
+    columns = _column_keys(source, options) or set()
+    if sum(is_pe([name]) for name in columns) >= MIN_PE_FIELDS:
+        return True
+    has_labels = not columns.isdisjoint(map(name_key, label_names(options.label_column)))
+    return source.loose and has_labels and len(columns) > 1
+
+
+def _column_keys(source: Source, options: ReadOptions) -> set[str] | None:
+    """None for a file that is no table, or a damaged one."""
+    from fedra.data.tables import column_keys
+
+    try:
+        return column_keys(Path(source.path), label_names(options.label_column))
+    except (DataError, OSError):
+        return None
+
+
+def refuse_unknown_columns(data: Sequence[str], options: ReadOptions) -> None:
+    """Stop at an ignored column that no table has: the one that was meant would stay in."""
+    unknown = {name_key(name): name for name in options.ignore_columns if not is_pe([name])}
+    if not unknown:
+        return
+    arguments = dict.fromkeys([*data, *options.other_data])
+    sources = (source for argument in arguments for source in find_sources(argument, Path(), True, _refuse))
+    met: set[str] = set()
+    for source in (source for source in sources if source.may_be_table):
+        columns = _column_keys(source, options)
+        if columns is None and source.must_be_table:
+            return  # reading it will say what is wrong
+        met |= columns or set()
+        if met.issuperset(unknown):
+            return
+    key = next(key for key in unknown if key not in met)
+    advice = "".join(f": did you mean {near}?" for near in get_close_matches(key, met, n=1))
+    raise DataError(f"--ignore-column names {unknown[key]}, and no table has that column{advice}")
 
 
 def read_data(
@@ -232,14 +294,18 @@ def read_data(
 ) -> Samples:
     """The distinct samples of all arguments, with the fields that all of them have.
 
-    `say` hears of what was left out. With `classes`, labels are resolved through their aliases.
+    `say` hears the counts, and what was left out. With `classes`, labels are resolved through their aliases.
     """
+    refuse_unknown_columns(data, options)
     parts = [part for argument in data for part in _read_argument(argument, options, parse, say)]
     samples = Samples.join(_without_disputed_files(parts, say))
     if classes:
         samples = samples.resolved(classes)
-    refuse_unlabelled(samples.labels)
-    samples = distinct(samples, say)
+    unlabelled = int((samples.labels == UNLABELLED).sum())
+    samples = distinct(samples.labelled(), say)
+    say(describe_counts({**samples.counts(), UNLABELLED: unlabelled}))
+    if not len(samples):
+        raise DataError("no sample has a label")
     if not options.fields:
         refuse_leaks(samples)
     return samples
@@ -261,7 +327,7 @@ def _read_argument(
         labelled = []
         for content in group:
             if content.form is Form.TABLE:
-                parts.append(_Part(content.table()))
+                parts += _table_parts(content, say)
             for item in content.unused:
                 left_out.add(content.source.label, item.failure, str(item.place))
             for record in content.records():
@@ -281,13 +347,24 @@ def _read_argument(
     return parts
 
 
+def _table_parts(content: Content, say: Callable[[str], None]) -> list[_Part]:
+    """A bad table in a folder fails alone, as a bad file does: it may be no more than the folder's index."""
+    try:
+        return [_Part(content.table())]
+    except DataError as error:
+        if content.source.named:
+            raise
+        say(f"Left out a table: {error}")
+        return []
+
+
 def _without_disputed_files(parts: list[_Part], say: Callable[[str], None]) -> list[Samples]:
     """A file under two labels is held back, as at a site: one of them is wrong."""
     labels: defaultdict[str, set[str]] = defaultdict(set)
     for samples, hashes in parts:
         for sha256, label in zip(hashes, samples.labels, strict=bool(hashes)):
             labels[sha256].add(label)
-    disputed = {sha256 for sha256, given in labels.items() if len(given) > 1}
+    disputed = {sha256 for sha256, given in labels.items() if len(given - {UNLABELLED}) > 1}
     if not disputed:
         return [part.samples for part in parts]
     example = min(disputed)

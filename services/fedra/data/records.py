@@ -5,7 +5,7 @@ Table readers are imported on use: they are slow to load, and most sites have no
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
@@ -15,11 +15,14 @@ import numpy as np
 
 from fedra.data import schema
 from fedra.data.extraction import Parsed
-from fedra.data.labels import LABEL_COLUMNS, checked_label
+from fedra.data.label_columns import LabelColumn, disagreement
+from fedra.data.labels import BENIGN, UNKNOWN, label_names, normalise
 from fedra.data.samples import Samples, Values, matrix
+from fedra.data.text_files import open_text
 from fedra.errors import DataError
 
-_HASH_COLUMNS = ("sha256", "sha256_hash", "sha-256", "hash")
+HASH_COLUMNS = ("sha256", "sha256_hash", "sha-256", "hash")
+
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 _HEAD_BYTES = 1 << 16
 _MAX_LINE = 1 << 20
@@ -70,21 +73,11 @@ def is_sha256(text: str) -> bool:
     return _SHA256.fullmatch(text) is not None
 
 
-def read_labels(path: Path) -> dict[str, tuple[str, ...]]:
-    """A table of hashes and labels. A hash that it lists under two labels has both."""
-    from fedra.data.tables import read_text
-
-    labels: dict[str, tuple[str, ...]] = {}
-    for row, (written_hash, written_label) in read_text(path, _HASH_COLUMNS, (*LABEL_COLUMNS, "signature")):
-        try:
-            sha256 = _checked_hash(written_hash)
-            label = checked_label(written_label)
-        except DataError as error:
-            raise DataError(f"{path}, row {row}: {error}") from error
-        known = labels.get(sha256, ())
-        if label not in known:
-            labels[sha256] = (*known, label)
-    return labels
+def checked_hash(written: str) -> str:
+    text = written.strip('"\u00a0 ')
+    if not is_sha256(text):
+        raise DataError("its hash is not a SHA-256 of 64 hexadecimal digits")
+    return text.lower()
 
 
 def holds_records(path: Path) -> bool:
@@ -99,9 +92,31 @@ def is_json_lines(path: Path) -> bool:
 
 def read_records(path: Path, label_column: str | None = None) -> Iterator[Record]:
     """The records of JSON lines or a table. A label key or column may have been added."""
-    label_columns = [label_column, *LABEL_COLUMNS] if label_column else list(LABEL_COLUMNS)
-    read = _json_records if is_json_lines(path) else _table_records
-    return read(path, label_columns)
+    labels = _RecordLabels(label_column)
+    yield from (_json_records if is_json_lines(path) else _table_records)(path, labels)
+    for column in labels.columns.values():
+        column.check_whole(path)
+
+
+class _RecordLabels:
+    """A record's label is under the first of its keys that has one."""
+
+    def __init__(self, label_column: str | None) -> None:
+        self._chosen = label_column and _json_key(label_column)
+        self.columns: dict[str, LabelColumn] = {}
+        for name in label_names(label_column):
+            self.columns.setdefault(_json_key(name), LabelColumn(name))
+
+    def of(self, record: Mapping[str, object]) -> str | None:
+        keys = [key for key in self.columns if record.get(key) not in (None, "")]
+        if not keys:
+            return None
+        label = self.columns[keys[0]].label(str(record[keys[0]]))
+        if label == UNKNOWN and keys[0] != self._chosen:
+            for other in keys[1:]:
+                if normalise(str(record[other])) == BENIGN:
+                    raise DataError(disagreement(keys[0], other))
+        return label
 
 
 def _head(path: Path) -> bytes:
@@ -110,20 +125,20 @@ def _head(path: Path) -> bytes:
         return re.sub(rb"[\0_ ]", b"", file.read(_HEAD_BYTES).lower())
 
 
-def _json_records(path: Path, label_keys: Sequence[str]) -> Iterator[Record]:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+def _json_records(path: Path, labels: _RecordLabels) -> Iterator[Record]:
+    with open_text(path) as file:
         lines = iter(partial(file.readline, _MAX_LINE), "")
         for number, line in enumerate(lines, start=1):
             try:
                 if line.strip():
-                    yield _json_record(line, label_keys)
+                    yield _json_record(line, labels)
             except DataError as error:
                 raise DataError(f"{path}, line {number}: {error}") from error
             except (ValueError, OverflowError, RecursionError) as error:
                 raise DataError(f"{path}, line {number}: it is not one whole JSON record in UTF-8") from error
 
 
-def _json_record(line: str, label_keys: Sequence[str]) -> Record:
+def _json_record(line: str, labels: _RecordLabels) -> Record:
     written = json.loads(line)
     keys, fields = _json_keys(tuple(written) if isinstance(written, dict) else ())
     if "sha256" not in keys or len(fields) < schema.MIN_PE_FIELDS:
@@ -135,9 +150,7 @@ def _json_record(line: str, label_keys: Sequence[str]) -> Record:
     values = np.array(cells, dtype=np.float64)
     if np.isnan(values).all() or np.isinf(values).any() or (values > np.floor(values)).any():
         raise DataError("its fields must be whole numbers")
-    labels = (record.get(_json_key(key)) for key in label_keys)
-    label = next((str(label) for label in labels if label is not None), "")
-    return _record(str(record["sha256"]), str(record.get("path", "")), fields, values, label)
+    return _record(str(record["sha256"]), str(record.get("path", "")), fields, values, labels.of(record))
 
 
 @lru_cache(maxsize=64)
@@ -154,7 +167,7 @@ def _json_key(written: str) -> str:
     return schema.canonical_name(schema.name_key(written))
 
 
-def _table_records(path: Path, label_columns: Sequence[str]) -> Iterator[Record]:
+def _table_records(path: Path, labels: _RecordLabels) -> Iterator[Record]:
     from fedra.data.sheets import open_sheet
     from fedra.data.tables import read_rows, read_text
 
@@ -162,31 +175,20 @@ def _table_records(path: Path, label_columns: Sequence[str]) -> Iterator[Record]
     fields = tuple(sheet.find(schema.PE_FIELDS))
     if len(fields) < schema.MIN_PE_FIELDS:
         raise DataError(f"{path} lacks columns that `fedra extract` writes")
-    label_column = list(sheet.find(label_columns))[:1]
-    columns = ["sha256", *sheet.find(["path"]), *label_column]
+    columns = ["sha256", *sheet.find(["path", *labels.columns])]
     texts = read_text(path, *([name] for name in columns))
     rows = (row for block in read_rows(path, fields) for row in block)
     for (number, cells), values in zip(texts, rows, strict=True):
         text = dict(zip(columns, cells, strict=True))
-        label = text[label_column[0]] if label_column else ""
         try:
             if np.isnan(values).all():
                 raise DataError("it has no fields")
-            yield _record(text["sha256"], text.get("path", ""), fields, values, label)
+            yield _record(text["sha256"], text.get("path", ""), fields, values, labels.of(text))
         except DataError as error:
             raise DataError(f"{path}, row {number}: {error}") from error
 
 
-def _record(sha256: str, name: str, fields: tuple[str, ...], values: Values, label: str) -> Record:
+def _record(sha256: str, name: str, fields: tuple[str, ...], values: Values, label: str | None) -> Record:
     if fields == schema.PE_FIELDS:
         fields = schema.PE_FIELDS  # one tuple for all records, rather than a copy in each
-    return Record(
-        _checked_hash(sha256), name, fields, values.tobytes(), checked_label(label) if label else None
-    )
-
-
-def _checked_hash(written: str) -> str:
-    text = written.strip('"\u00a0 ')
-    if not is_sha256(text):
-        raise DataError("its hash is not a SHA-256 of 64 hexadecimal digits")
-    return text.lower()
+    return Record(checked_hash(sha256), name, fields, values.tobytes(), label)

@@ -1,5 +1,6 @@
 """Labelled rows of named raw fields: the one form that files and tables both take."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -8,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.data.labels import BENIGN, Classes
+from fedra.data.labels import BENIGN, UNLABELLED, Classes
 from fedra.data.schema import canonical_name, name_key
 from fedra.errors import DataError
 
@@ -79,6 +80,14 @@ class Samples:
     def resolved(self, classes: Classes) -> Self:
         """The same samples, with each alias replaced by its class's name."""
         return replace(self, labels=classes.resolve_aliases(self.labels))
+
+    def labelled(self) -> Self:
+        """The samples without those that are `UNLABELLED`."""
+        rows = self.labels != UNLABELLED
+        return self if rows.all() else self.take(rows)
+
+    def counts(self) -> Counter[str]:
+        return Counter(self.labels.tolist())
 
     def take(self, rows: NDArray[Any]) -> Self:
         return type(self)(self.fields, self.values[rows], self.labels[rows])

@@ -1,48 +1,29 @@
-"""Table files as people save them: named columns, blocks of rows, and cells as numbers or text."""
+"""Table files as people save them: named columns, and blocks of rows."""
 
-import csv
-import io
-import re
-from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
 from numpy.typing import NDArray
 
-from fedra.data.labels import MISSING
+from fedra.data.delimited import REMARK, Delimited, Ragged, check_width
 from fedra.data.schema import name_key
+from fedra.data.text_files import UNDECODABLE
 from fedra.errors import DataError
-from fedra.files import is_gzipped, starts_with
+from fedra.files import starts_with
 
-MAX_COLUMNS = 20_000
 MAX_ROWS = 50_000_000
-MAX_LINE_BYTES = 2 << 20
 
-_SEPARATORS = ",;\t|"
-_HEAD_ROWS = 200
 _PARQUET_BLOCK_CELLS = 1 << 20
-_DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?[\d.]+,\d+([eE][-+]?\d+)?")
-"""A number whose comma cannot be a thousands separator."""
-
-_DECIMAL = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-_HEXADECIMAL = r"^0x[0-9a-f]{1,16}$"
-_GROUPED = r"^[-+]?[1-9]\d{0,2}((,\d{3}){2,}(\.\d+)?|,\d{3}\.\d+)$"
-"""A number whose commas can only be thousands separators."""
-_GROUPED_WHOLE = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.0+)?$"
 
 Column = Any
 """An Arrow array."""
-Ragged = deque[tuple[int, str]]
-"""The numbers of rows that have the wrong number of cells, each with a description."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +42,9 @@ class Sheet:
     path: Path
     names: tuple[str, ...]
     blocks: Iterator[Block]
-    """Without the empty rows. It can be read once."""
-    decimal_comma: bool = False
+    """Without the empty rows and the comments. It can be read once."""
+    may_have_decimal_commas: bool = False
+    """Where a comma is the decimal mark, spreadsheets put something else between cells."""
 
     def find(self, names: Sequence[str]) -> dict[str, int]:
         """The positions of those of the names that are columns, whatever their case."""
@@ -76,25 +58,43 @@ class Sheet:
                 found[name] = position
         return {name: found[name] for name in names if name in found}
 
+    def first_of(self, names: Sequence[str]) -> int:
+        """The position of a column that may have any of these names, in order of preference."""
+        found = self.find(names)
+        if not found:
+            raise DataError(f"{self.path} has no column named {' or '.join(names)}, only {some(self.names)}")
+        return next(iter(found.values()))
+
+    def place(self, block: Block, column: int, bad: NDArray[np.bool_]) -> str:
+        """Where the first bad cell is."""
+        return f"{self.path}, row {block.rows[bad.argmax()]}, column {self.names[column]}"
+
     def refuse(self, block: Block, column: int, bad: NDArray[np.bool_], problem: str) -> NoReturn:
         """Name the first bad cell."""
         index = int(bad.argmax())
         cell = as_text(block.columns[column][index : index + 1]).cast(pa.binary())[0].as_py() or b""
-        place = f"{self.path}, row {block.rows[index]}, column {self.names[column]}"
-        raise DataError(f"{place}: {cell[:40].decode(errors='replace')!r} {problem}")
+        raise DataError(f"{self.place(block, column, bad)}: {cell[:40].decode(errors='replace')!r} {problem}")
+
+    def texts(self, block: Block, column: int) -> tuple[list[str], NDArray[np.int64]]:
+        """A column's distinct texts, and each row's place among them."""
+        encoded = as_text(block.columns[column]).dictionary_encode()
+        places = as_array(encoded.indices).astype(np.int64)
+        cells = encoded.dictionary.cast(pa.binary()).to_pylist()
+        distinct = [text.decode(errors="replace") for text in cells]
+        bad = np.array([UNDECODABLE in text for text in distinct])
+        if bad.any():
+            self.refuse(block, column, bad[places], "is not UTF-8: save the table as CSV in UTF-8")
+        return distinct, places
 
 
 def open_sheet(path: Path, expected: Sequence[str], ragged: Ragged | None = None) -> Sheet:
-    """Open CSV and its kin, gzipped or not, or Parquet. The header is the row with most expected names.
+    """Open CSV and its kin, a workbook or Parquet. The header is the row with most expected names.
 
     A row with the wrong number of cells stops the reading, or is put in `ragged` if that is given.
     """
     is_parquet = starts_with(path, b"PAR1")
     with _reading(path):
-        sheet = _parquet(path) if is_parquet else _delimited(path, expected, ragged)
-    if len(sheet.names) > MAX_COLUMNS:
-        raise DataError(f"{path} has {len(sheet.names):,} columns, and the limit is {MAX_COLUMNS:,}")
-    return sheet
+        return _parquet(path) if is_parquet else _delimited(path, expected, ragged)
 
 
 def as_text(column: Column) -> Column:
@@ -103,26 +103,21 @@ def as_text(column: Column) -> Column:
     return pc.ascii_trim_whitespace(text).fill_null("")
 
 
+def as_array(column: Column) -> NDArray[Any]:
+    return np.asarray(column.to_numpy(zero_copy_only=False))
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
+    return ", ".join(name[:40] for name in names[:12]) + (", ..." if len(names) > 12 else "")
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, csv.Error) as error:
-        cause = f"a row is longer than {MAX_LINE_BYTES >> 20} MiB" if _has_long_line(path) else error
-        raise DataError(f"{path} is damaged, cut short or not a table: {cause}") from error
-
-
-def _has_long_line(path: Path) -> bool:
-    with suppress(pa.ArrowException, OSError), _open_text(path) as stream:
-        lines = io.BufferedReader(stream)
-        while line := lines.readline(MAX_LINE_BYTES):
-            if len(line) == MAX_LINE_BYTES:
-                return True
-    return False
-
-
-def _open_text(path: Path) -> Any:
-    return pa.input_stream(path, compression="gzip" if is_gzipped(path) else None)
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"{path} is damaged, cut short or not a table: {error}") from error
 
 
 def _parquet(path: Path) -> Sheet:
@@ -130,96 +125,16 @@ def _parquet(path: Path) -> Sheet:
     schema = file.schema_arrow
     # pandas stores its row index under such a name, and a nested column holds no single value.
     names = [f.name for f in schema if not f.name.startswith("__index_level_") and not f.type.num_fields]
+    check_width(path, len(names))
     rows = max(_PARQUET_BLOCK_CELLS // max(len(names), 1), 1)
     batches = file.iter_batches(rows, columns=names, use_threads=False)
     return Sheet(path, tuple(name.strip() for name in names), _blocks(path, batches, 1, []))
 
 
 def _delimited(path: Path, expected: Sequence[str], ragged: Ragged | None) -> Sheet:
-    with _open_text(path) as stream:
-        head = stream.read(MAX_LINE_BYTES).decode("utf-8-sig", errors="replace")
-    if "\0" in head[:1000]:
-        raise DataError(f"{path} is neither UTF-8 text nor Parquet: save it as CSV in UTF-8")
-    if not head.strip():
-        raise DataError(f"{path} is empty")
-    separator, header, lines = _find_header(head, expected)
-    body = [cells for cells, line in _rows(head, separator) if line > lines and any(map(str.strip, cells))]
-    if body and not any(map(str.strip, body[0][len(header) :])):  # separators that trail every row
-        header += [""] * (len(body[0]) - len(header))
-    names = tuple(name.strip() or f"column {position + 1}" for position, name in enumerate(header))
-    with_comma = (cell.strip() for cells in body for cell in cells if "," in cell)
-    decimal_comma = any(map(_DECIMAL_COMMA.fullmatch, with_comma))
-    skipped: list[int] = []
-    batches = _text_batches(path, separator, lines, len(names), skipped, ragged) if body else iter(())
-    return Sheet(path, names, _blocks(path, batches, lines + 1, skipped), decimal_comma)
-
-
-def _rows(head: str, separator: str) -> Iterator[tuple[list[str], int]]:
-    """The first rows that are not blank, each with the line on which it ends."""
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
-    try:
-        yield from islice(((cells, reader.line_num) for cells in reader if cells), _HEAD_ROWS)
-    except csv.Error:  # under the wrong separator, a whole line is one oversized cell
-        return
-
-
-def _find_header(head: str, expected: Sequence[str]) -> tuple[str, list[str], int]:
-    """The separator, the header's cells and the number of lines up to its end."""
-    keys = set(map(name_key, expected))
-    candidates = [
-        (separator, cells, line)
-        for separator in _SEPARATORS
-        for cells, line in islice(_rows(head, separator), 30)
-    ]
-
-    def fitness(candidate: tuple[str, list[str], int]) -> tuple[int, int, int]:
-        _, cells, line = candidate
-        named = set(map(name_key, cells)) - {""}
-        return len(keys & named), sum(not name[0].isdigit() for name in named), -line
-
-    return max(candidates, key=fitness, default=(",", [], 0))
-
-
-def _text_batches(
-    path: Path,
-    separator: str,
-    lines: int,
-    width: int,
-    skipped: list[int],
-    ragged: Ragged | None,
-) -> Iterator[Any]:
-    """All cells as text. Blank rows of the wrong width are left out, and their numbers put in `skipped`."""
-    fatal = []
-
-    def on_ragged(row: Any) -> str:
-        if row.text.strip(f'{separator}" \t\x1a'):
-            problem = f"has {row.actual_columns} cells, and the header has {width}"
-            if ragged is None:
-                fatal.append(f"row {row.number} {problem}")
-                return "error"
-            ragged.append((row.number, f"it {problem}"))
-        skipped.append(row.number)
-        return "skip"
-
-    names = [str(position) for position in range(width)]
-    try:
-        yield from pyarrow.csv.open_csv(
-            _open_text(path),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=MAX_LINE_BYTES, skip_rows=lines, column_names=names
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
-        )
-    except pa.ArrowInvalid as error:
-        if fatal:
-            raise DataError(f"{path}: {fatal[0]}") from error
-        raise
+    text = Delimited(path, expected, ragged)
+    blocks = _blocks(path, text.batches(), text.first_row, text.skipped)
+    return Sheet(path, text.names, blocks, may_have_decimal_commas=text.separator != ",")
 
 
 def _blocks(path: Path, batches: Iterator[Any], first: int, skipped: list[int]) -> Iterator[Block]:
@@ -227,67 +142,26 @@ def _blocks(path: Path, batches: Iterator[Any], first: int, skipped: list[int]) 
         for batch in batches:
             rows = np.arange(first, first + batch.num_rows)
             first += batch.num_rows
-            if first + len(skipped) > MAX_ROWS:
-                raise DataError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit: split it")
             # Each row's number rises by the number of rows before it that were skipped.
             rows += np.searchsorted(np.array(skipped) - np.arange(len(skipped)), rows, side="right")
-            empty = np.ones(len(rows), dtype=bool)
-            for column in batch.columns:
-                if empty.any():
-                    empty &= pc.binary_length(as_text(column)).to_numpy() == 0
+            empty = _empty_rows(batch)
+            if first + len(skipped) > MAX_ROWS:
+                raise DataError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit: split it")
             if not empty.all():
                 yield Block((batch.filter(~empty) if empty.any() else batch).columns, rows[~empty])
 
 
-def numbers(
-    column: Column, decimal_comma: bool, whole: bool
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """The values, with NaN for what is missing or infinite, and which cells are not numbers."""
-    values, bad = None, np.zeros(len(column), dtype=bool)
-    if not decimal_comma:
-        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            column[:16].cast(pa.float64(), safe=False)  # a cast that fails is slow, so try a few cells first
-            values = _array(column.cast(pa.float64(), safe=False))
-    if values is None:
-        spellings = as_text(column).dictionary_encode()
-        parsed, unparsable = _parse(spellings.dictionary, decimal_comma, whole)
-        places = _array(spellings.indices)
-        values, bad = parsed[places], unparsable[places]
-    return np.where(np.isfinite(values), values, np.nan), bad
-
-
-def texts(sheet: Sheet, block: Block, column: int) -> tuple[list[str], NDArray[np.int64]]:
-    """A column's distinct texts, and each row's place among them."""
-    encoded = as_text(block.columns[column]).dictionary_encode()
-    places = _array(encoded.indices).astype(np.int64)
-    distinct = [text.decode(errors="replace") for text in encoded.dictionary.cast(pa.binary()).to_pylist()]
-    bad = np.array(["\ufffd" in text for text in distinct])
-    if bad.any():
-        sheet.refuse(block, column, bad[places], "is not UTF-8: save the table as CSV in UTF-8")
-    return distinct, places
-
-
-def _parse(text: Column, decimal_comma: bool, whole: bool) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    text = pc.replace_substring_regex(pc.ascii_lower(text), '^[" \u00a0]+|[" \u00a0]+$', "")
-    text = pc.replace_substring_regex(text, "[ \u00a0\u202f'](\\d{3})\\b", r"\1")  # 1 048 576
-    text = pc.replace_substring(text, "\u2212", "-")
-    if decimal_comma:
-        thousands = pc.match_substring_regex(text, r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$")
-        text = pc.if_else(thousands, pc.replace_substring(text, ".", ""), text)
-        text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")  # no other point is valid
-    else:
-        thousands = pc.match_substring_regex(text, _GROUPED_WHOLE if whole else _GROUPED)
-        text = pc.if_else(thousands, pc.replace_substring(text, ",", ""), text)
-    values = np.full(len(text), np.nan)
-    for pattern, kind in (
-        (_DECIMAL, pa.float64()),
-        (_HEXADECIMAL, pa.uint64()),
-        ("^(true|false)$", pa.bool_()),
-    ):
-        matches = pc.match_substring_regex(text, pattern)
-        values[_array(matches)] = _array(text.filter(matches).cast(kind))
-    return values, np.isnan(values) & ~_array(pc.is_in(text, pa.array(MISSING)))
-
-
-def _array(column: Column) -> NDArray[Any]:
-    return np.asarray(column.to_numpy(zero_copy_only=False))
+def _empty_rows(batch: Any) -> NDArray[np.bool_]:
+    """The rows that have nothing, or only a comment that a spreadsheet has padded to the table's width."""
+    empty = np.zeros(batch.num_rows, dtype=bool)
+    candidates = np.arange(batch.num_rows)
+    for position in reversed(range(batch.num_columns)):
+        if len(candidates):
+            column = batch.column(position)
+            cells = as_text(column.take(candidates) if len(candidates) < len(column) else column)
+            is_blank = as_array(pc.binary_length(cells)) == 0
+            if position == 0 and batch.num_columns > 1:
+                is_blank |= as_array(pc.match_substring_regex(cells, f"^{REMARK.pattern}"))
+            candidates = candidates[is_blank]
+    empty[candidates] = True
+    return empty

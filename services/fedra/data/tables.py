@@ -7,10 +7,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.data.labels import LABEL_COLUMNS, MAX_LABEL_LENGTH, normalise
+from fedra.data.delimited import Ragged
+from fedra.data.label_columns import LabelColumn, disagreement
+from fedra.data.labels import BENIGN, LABEL_COLUMNS, UNKNOWN, normalise
+from fedra.data.records import HASH_COLUMNS
 from fedra.data.samples import Samples, Values
-from fedra.data.schema import MIN_PE_FIELDS, PE_FIELDS, is_pe, name_key
-from fedra.data.sheets import Block, Ragged, Sheet, numbers, open_sheet, texts
+from fedra.data.schema import MIN_PE_FIELDS, PE_FIELDS, name_key
+from fedra.data.sheets import Block, Sheet, open_sheet, some
+from fedra.data.values import ValueReader
 from fedra.errors import DataError
 
 MAX_VALUES = 125_000_000
@@ -18,74 +22,127 @@ MAX_VALUES = 125_000_000
 
 
 def read_samples(
-    path: Path, label_column: str | None = None, ignore: Sequence[str] = (), fields: Sequence[str] = ()
+    path: Path,
+    label_column: str | None = None,
+    ignore: Sequence[str] = (),
+    fields: Sequence[str] = (),
+    label: str | None = None,
 ) -> Samples:
     """Read a labelled table: a model's `fields` if given, or else all its features.
 
-    In a PE table only known fields are features. A column without any value is no feature.
+    In a PE table only known fields are features. A column without any value is no feature. `label` is for
+    a table without a column of labels. Rows may be `UNLABELLED`.
     """
     label_names = [label_column] if label_column else LABEL_COLUMNS
     sheet = open_sheet(path, [*label_names, *(fields or PE_FIELDS)])
     ignored = set(map(name_key, ignore))
-    label = _label_column(sheet, label_names, ignored)
+    labels = _Labels(sheet, [name for name in label_names if name_key(name) not in ignored], label)
     if fields:
-        return _read_labelled(sheet, _needed_columns(sheet, fields), label)[0]
-    columns = _feature_columns(sheet, ignored | {name_key(sheet.names[label])})
-    samples, filled = _read_labelled(sheet, columns, label)
+        return _read_labelled(sheet, _needed_columns(sheet, fields), labels)[0]
+    if labels.column is not None:
+        ignored.add(name_key(sheet.names[labels.column]))
+    columns = _feature_columns(sheet, ignored)
+    samples, filled = _read_labelled(sheet, columns, labels)
     return samples.select(list(compress(columns, filled)))
 
 
-def _label_column(sheet: Sheet, names: Sequence[str], ignored: set[str]) -> int:
-    found = sheet.find([name for name in names if name_key(name) not in ignored])
-    if not found:
-        raise DataError(
-            f"{sheet.path} has no column named {' or '.join(names)}: name the label's column with "
-            f"--label-column. Its columns include {_some(sheet.names)}"
-        )
-    return next(iter(found.values()))
+def column_keys(path: Path, label_names: Sequence[str]) -> set[str]:
+    """The `name_key` of each of a table's columns."""
+    return set(map(name_key, open_sheet(path, [*label_names, *PE_FIELDS]).names))
 
 
-def _read_labelled(sheet: Sheet, columns: Mapping[str, int], label: int) -> tuple[Samples, NDArray[np.bool_]]:
+class _Labels:
+    """A table's labels: those in the first of the named columns that it has, or else one for all rows."""
+
+    def __init__(self, sheet: Sheet, names: Sequence[str], default: str | None) -> None:
+        positions = list(sheet.find(names).values())
+        if not positions and not default:
+            raise DataError(
+                f"{sheet.path} has no column named {' or '.join(names)}: name the label's column with "
+                f"--label-column. Its columns include {some(sheet.names)}"
+            )
+        self._sheet = sheet
+        self._default = default
+        self._others = positions[1:]
+        self.column = positions[0] if positions else None
+        self.reader = LabelColumn(sheet.names[positions[0]] if positions else "")
+
+    def read(self, block: Block) -> NDArray[np.str_]:
+        if self.column is None:
+            return np.full(len(block.rows), self._default)
+        written, places = self._sheet.texts(block, self.column)
+        names = []
+        for index, cell in enumerate(written):
+            try:
+                names.append(self.reader.label(cell))
+            except DataError as error:
+                raise DataError(
+                    f"{self._sheet.place(block, self.column, places == index)}: {error}"
+                ) from error
+        labels = np.array(names)[places]
+        if UNKNOWN in names:
+            self._refuse_clean_unknowns(block, self.column, labels == UNKNOWN)
+        return labels
+
+    def _refuse_clean_unknowns(self, block: Block, column: int, unknown: NDArray[np.bool_]) -> None:
+        """A table may give its clean rows the family `unknown`, and say in another column what they are."""
+        for other in self._others:
+            written, places = self._sheet.texts(block, other)
+            disputed = unknown & np.array([normalise(cell) == BENIGN for cell in written])[places]
+            if disputed.any():
+                problem = disagreement(self._sheet.names[column], self._sheet.names[other])
+                raise DataError(f"{self._sheet.place(block, column, disputed)}: {problem}")
+
+
+def _read_labelled(
+    sheet: Sheet, columns: Mapping[str, int], labels: _Labels
+) -> tuple[Samples, NDArray[np.bool_]]:
     """All rows, and which of the columns have any value."""
+    reader = ValueReader(sheet, columns)
     content = bytearray()  # it grows in place, where joining blocks would need twice the memory
     filled = np.zeros(len(columns), dtype=bool)
-    labels: list[NDArray[np.str_]] = []
+    found: list[NDArray[np.str_]] = []
     for block in sheet.blocks:
-        if not labels:
-            _refuse_text_columns(sheet, block, columns)
-        values = _values(sheet, block, columns)
+        values, faults = reader.read(block)
+        if not found:
+            reader.refuse_text_columns(block, faults)
+        reader.refuse(block, faults)
         missing = np.isnan(values)
         filled |= ~missing.all(axis=0)
         empty_rows = np.asarray(missing.all(axis=1))
         if columns and empty_rows.any():
-            sheet.refuse(block, label, empty_rows, "labels a row that has no values: remove the row")
-        labels.append(_labels(sheet, block, label))
-        content += values.tobytes()
+            problem = "labels a row that has no values: remove the row"
+            sheet.refuse(block, labels.column or 0, empty_rows, problem)
+        found.append(labels.read(block))
+        content += np.ascontiguousarray(values).data
         if len(content) > 8 * MAX_VALUES:
             raise DataError(
                 f"{sheet.path} has more than {MAX_VALUES:,} values, which is the limit: take fewer rows"
             )
     if not filled.any():
-        raise DataError(f"{sheet.path} has no {'values beside its labels' if labels else 'rows'}")
+        raise DataError(f"{sheet.path} has no {'values beside its labels' if found else 'rows'}")
     rows = np.frombuffer(content).reshape(-1, len(columns))
-    return Samples(tuple(columns), rows, np.concatenate(labels)), filled
+    labels.reader.check_whole(sheet.path)
+    reader.refuse_flags(rows)
+    return Samples(tuple(columns), rows, np.concatenate(found)), filled
 
 
 def read_rows(path: Path, fields: Sequence[str]) -> Iterator[Values]:
     """Read these fields of a table that need not have labels, in order, a block of rows at a time."""
     sheet = open_sheet(path, fields)
-    columns = _needed_columns(sheet, fields)
-    for block in sheet.blocks:
-        yield _values(sheet, block, columns)
+    reader = ValueReader(sheet, _needed_columns(sheet, fields))
+    yield from map(reader.checked, sheet.blocks)
 
 
 def read_each_row(path: Path, fields: Sequence[str]) -> Iterator[tuple[Values, dict[int, str]]]:
     """As `read_rows`, but a bad row spoils only itself. Each block comes with its bad rows' problems."""
     ragged = Ragged()
     sheet = open_sheet(path, fields, ragged)
-    columns = _needed_columns(sheet, fields)
-    for block in sheet.blocks:
-        values, faults = _parsed(sheet, block, columns)
+    reader = ValueReader(sheet, _needed_columns(sheet, fields))
+    for index, block in enumerate(sheet.blocks):
+        values, faults = reader.read(block)
+        if index == 0:
+            reader.refuse_flags(values)
         problems = {
             int(number): f"its {sheet.names[column]} {problem}"
             for column, rows, problem in reversed(faults)
@@ -107,15 +164,15 @@ def read_each_row(path: Path, fields: Sequence[str]) -> Iterator[tuple[Values, d
 def read_text(path: Path, *columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """Each row's number and its cells in these columns. A column is given by the names that it may have."""
     sheet = open_sheet(path, [name for names in columns for name in names])
-    positions = []
-    for names in columns:
-        if not (found := sheet.find(names)):
-            raise DataError(f"{path} has no column named {' or '.join(names)}, only {_some(sheet.names)}")
-        positions.append(next(iter(found.values())))
+    yield from text_rows(sheet, [sheet.first_of(names) for names in columns])
+
+
+def text_rows(sheet: Sheet, positions: Sequence[int]) -> Iterator[tuple[int, list[str]]]:
+    """Each row's number and its cells at these positions."""
     for block in sheet.blocks:
         cells = []
         for position in positions:
-            distinct, places = texts(sheet, block, position)
+            distinct, places = sheet.texts(block, position)
             cells.append(np.array(distinct, dtype=object)[places])
         yield from zip(block.rows.tolist(), np.column_stack(cells).tolist(), strict=True)
 
@@ -124,7 +181,7 @@ def _needed_columns(sheet: Sheet, fields: Sequence[str]) -> dict[str, int]:
     columns = sheet.find(fields)
     if missing := [name for name in fields if name not in columns]:
         raise DataError(
-            f"{sheet.path} lacks {len(missing)} of the model's {len(fields)} fields: {_some(missing)}"
+            f"{sheet.path} lacks {len(missing)} of the model's {len(fields)} fields: {some(missing)}"
         )
     return columns
 
@@ -133,59 +190,7 @@ def _feature_columns(sheet: Sheet, left_out: set[str]) -> dict[str, int]:
     known = sheet.find([name for name in PE_FIELDS if name_key(name) not in left_out])
     if len(known) >= MIN_PE_FIELDS:
         return known
-    return sheet.find([name for name in sheet.names if name_key(name) not in left_out])
-
-
-def _refuse_text_columns(sheet: Sheet, block: Block, columns: Mapping[str, int]) -> None:
-    """Name all columns of text at once, so that one correction is enough."""
-    text = [
-        sheet.names[column]
-        for column in columns.values()
-        if len(block.rows) > 1 and numbers(block.columns[column], sheet.decimal_comma, True)[1].mean() > 0.9
-    ]
-    if text:
-        raise DataError(
-            f"{sheet.path} has text in place of numbers, from row {block.rows[0]} on, in {_some(text)}: "
-            "leave ids, names and second labels out with --ignore-column NAME"
-        )
-
-
-def _values(sheet: Sheet, block: Block, columns: Mapping[str, int]) -> Values:
-    values, faults = _parsed(sheet, block, columns)
-    for column, rows, problem in faults:
-        sheet.refuse(block, column, rows, problem)
-    return values
-
-
-def _parsed(
-    sheet: Sheet, block: Block, columns: Mapping[str, int]
-) -> tuple[Values, list[tuple[int, NDArray[np.bool_], str]]]:
-    """The block's values, and for each fault its column, its rows and its description."""
-    values, faults = np.empty((len(columns), len(block.rows))), []
-    whole = len(columns) >= MIN_PE_FIELDS and is_pe(columns)
-    for cells, column in zip(values, columns.values(), strict=True):
-        cells[:], bad = numbers(block.columns[column], sheet.decimal_comma, whole)
-        if bad.any():
-            faults.append(
-                (column, bad, "is not a plain number: write 4096, 0.5 or 0x1000, or leave the cell empty")
-            )
-        fractions = cells > np.floor(cells)
-        if whole and fractions.any():
-            faults.append((column, fractions, "is not a whole number: PE fields must be raw, not scaled"))
-    return values.T, faults
-
-
-def _labels(sheet: Sheet, block: Block, column: int) -> NDArray[np.str_]:
-    written, places = texts(sheet, block, column)
-    names = [normalise(label) for label in written]
-    bad = np.array([not 0 < len(name) <= MAX_LABEL_LENGTH for name in names])
-    if bad.any():
-        problem = (
-            f"is not a label of 1 to {MAX_LABEL_LENGTH} characters: ransomware of no family is 'unknown'"
-        )
-        sheet.refuse(block, column, bad[places], problem)
-    return np.array(names)[places]
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(name[:40] for name in names[:12]) + (", ..." if len(names) > 12 else "")
+    columns = sheet.find([name for name in sheet.names if name_key(name) not in left_out])
+    if len(columns) == 1 and name_key(*columns) in map(name_key, HASH_COLUMNS):
+        raise DataError(f"{sheet.path} lists hashes and no fields: give it to `fedra import --labels`")
+    return columns

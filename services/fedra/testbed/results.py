@@ -27,7 +27,8 @@ def run_simulation(
     """Read the data, split it, train, and put the model to the gate and to the test rows."""
     load_attack(trial.attack)  # a wrong name fails before the data is read
     load_defense(trial.defense, ())
-    sources = [load_samples(data, trial.read_options, say) for data in (trial.data, test_data) if data]
+    reading = replace(trial.read_options, other_data=(*trial.data, *test_data))
+    sources = [load_samples(data, reading, say) for data in (trial.data, test_data) if data]
     shared_fields = Samples.join(sources).fields
     samples, *test = (source.select(shared_fields) for source in sources)
     layout = split_dataset(samples, trial.sites, trial.partition, trial.seed, *test)

@@ -1,13 +1,15 @@
 """An analyst's corrections: labelling and forgetting samples. Each changes all that it names, or nothing."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fedra.data.extraction import Parsed, Unanalysed
-from fedra.data.labels import BENIGN, UNKNOWN
+from fedra.data.labels import BENIGN, UNKNOWN, UNLABELLED, Classes
 from fedra.data.records import Record, is_sha256
-from fedra.errors import DataError
+from fedra.errors import DataError, FedraError
 from fedra.extractor.files import STANDARD_INPUT
 from fedra.extractor.local import parse_samples
 from fedra.site.importing.importer import table_name
@@ -21,6 +23,8 @@ def label_files(
     settings: SiteSettings, store: SampleStore, files: Sequence[str], label: str, new_family: bool
 ) -> dict[str, Entry]:
     """Give files, named by hash or by path, a label that overrules all others. Returns their entries."""
+    if label == UNLABELLED:
+        raise DataError("that says that a sample has no label: to take it out, use `fedra samples forget`")
     if not new_family:  # a misspelt `benign` must not become a family of ransomware
         known = _known_labels(settings, store)
         if label not in known:
@@ -69,6 +73,15 @@ def read_files(paths: Sequence[str], settings: SiteSettings) -> tuple[list[Recor
     return records, others
 
 
+def resolved_counts(settings: SiteSettings, counts: Mapping[str, int]) -> Counter[str]:
+    """Counts by class, under the aliases of the site's release if it has a sound one."""
+    classes = Classes.listed([])
+    with suppress(FedraError, OSError):
+        if release := installed_release(settings):
+            classes = release.model.plan.classes
+    return classes.resolve_counts(counts)
+
+
 def _known_labels(settings: SiteSettings, store: SampleStore) -> set[str]:
     known = {BENIGN, UNKNOWN, *store.counts()}
     if release := installed_release(settings):
@@ -79,7 +92,7 @@ def _known_labels(settings: SiteSettings, store: SampleStore) -> set[str]:
 
 def _holds(store: SampleStore, sha256: str) -> bool:
     entry = store.entry(sha256)
-    return bool(entry.labels) or entry.forgotten or entry.damaged
+    return bool(entry.labels or entry.values) or entry.forgotten or entry.damaged
 
 
 def _resolve(files: Sequence[str], settings: SiteSettings) -> list[Record]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from fedra.batching import batches
 from fedra.data.cleaning import refuse_leaks
 from fedra.data.extraction import Extract, FailureKind, Unanalysed
+from fedra.data.labels import UNLABELLED
 from fedra.data.reader import Content, Form, Source, find_sources, read_sources
 from fedra.data.records import Record
 from fedra.errors import DataError
@@ -21,6 +22,7 @@ from fedra.site.store.samples import SampleStore
 CONFLICT = "under two labels, and held back until `fedra samples label` decides"
 
 _NO_LABEL = "no label: put it in a label's folder, or give LABEL=PATH or --labels"
+_UNLABELLED = "marked as unlabelled"
 _RECORDS_PER_COMMIT = 16_384
 _EXAMPLES = 3
 
@@ -60,10 +62,18 @@ class ImportSummary:
         example = f"{item.place}: {failure.detail}" if failure.detail else str(item.place)
         self.skip(failure.reason, example, wanted=item.verdict == "error")
 
-    def skip(self, reason: str, example: str, wanted: bool = True) -> None:
-        self.unused[reason] += 1
-        if self.unused[reason] <= _EXAMPLES:
-            self.examples.setdefault(reason, []).append(example)
+    def count_unlabelled(self, example: str, count: int = 1) -> None:
+        self.skip(_UNLABELLED, example, wanted=False, count=count)
+
+    def counts(self) -> Counter[str]:
+        """The samples that were read, by label."""
+        return self.new + self.moved + self.known + Counter({UNLABELLED: self.unused[_UNLABELLED]})
+
+    def skip(self, reason: str, example: str, wanted: bool = True, count: int = 1) -> None:
+        self.unused[reason] += count
+        examples = self.examples.setdefault(reason, [])
+        if len(examples) < _EXAMPLES:
+            examples.append(example)
         if wanted:
             self.complete = False
 
@@ -77,8 +87,14 @@ class ImportResult:
     """What came of one source."""
 
     content: Content
-    failed: bool
-    """Whether it is a bad table, or may do better at another try."""
+    problem: str = ""
+    """What is wrong with a table or a file of records. It may quote a cell."""
+    may_pass: bool = False
+    """Whether the cause of a failure may lie with the machine, so that another try may work."""
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.problem) or self.may_pass
 
 
 def table_name(settings: SiteSettings, path: Path) -> str:
@@ -117,12 +133,12 @@ class Importer:
     def import_sources(self, sources: Iterable[Source]) -> Iterator[list[ImportResult]]:
         """Import group by group, and yield each group once it is stored. A bad source fails alone."""
         for group in read_sources(sources, self._settings.read_options, self._parse):
-            results = [ImportResult(content, failed=not self._account_for(content)) for content in group]
+            results = [self._account_for(content) for content in group]
             self._store_records(content for content in group if content.form is Form.FILES)
             yield results
 
-    def _account_for(self, content: Content) -> bool:
-        """Store a table or a file of records, and count what is of no use. False if the source failed."""
+    def _account_for(self, content: Content) -> ImportResult:
+        """Store a table or a file of records, and count what is of no use."""
         try:
             if content.form is Form.TABLE:
                 self._store_table(content)
@@ -130,14 +146,17 @@ class Importer:
                 self._store_records([content])
         except (DataError, OSError) as error:
             self.summary.fail(str(error))
-            return False
+            is_unreadable = isinstance(error, OSError) or isinstance(error.__cause__, OSError)
+            return ImportResult(content, str(error), may_pass=is_unreadable)
         for item in content.unused:
             self.summary.count_unanalysed(item)
-        return not any(item.failure.kind is FailureKind.TRANSIENT for item in content.unused)
+        kinds = {item.failure.kind for item in content.unused}
+        return ImportResult(content, may_pass=FailureKind.TRANSIENT in kinds)
 
     def _store_table(self, content: Content) -> None:
         path = Path(content.source.path)
-        samples = content.table()
+        rows = content.table()
+        samples = rows.labelled()
         try:
             refuse_leaks(samples)
         except DataError as error:
@@ -145,7 +164,9 @@ class Importer:
         name = table_name(self._settings, path)
         earlier = self._store.tables().get(name)
         self._store.put_table(name, samples)
-        before = Counter(earlier.counts if earlier else {})
+        if len(samples) < len(rows):
+            self.summary.count_unlabelled(f"rows of {path}", len(rows) - len(samples))
+        before = earlier.counts_by_meaning() if earlier else Counter()
         after = Counter(self._store.tables()[name].counts)
         self.summary.new += after - before
         self.summary.known += after & before
@@ -169,16 +190,22 @@ class Importer:
         labels = self._labels_of(record)
         if not labels:
             self.summary.skip(_NO_LABEL, record.name)
+        if UNLABELLED in labels:
+            self.summary.count_unlabelled(record.name)
+            return []
         stamp = source.stamp
         return [
             LabelSource(label, source.path, stamp.size, stamp.modified, self._import_id) for label in labels
         ]
 
     def _labels_of(self, record: Record) -> Sequence[str]:
-        if self._labels and record.sha256 in self._labels:
-            return self._labels[record.sha256]
-        label = record.label or self._store.entry(record.sha256).correction
-        return [label] if label else []
+        labels: Sequence[str] = [record.label] if record.label else []
+        if self._labels:
+            labels = self._labels.get(record.sha256, labels)
+        if labels and UNLABELLED not in labels:
+            return labels
+        correction = self._store.entry(record.sha256).correction
+        return [correction] if correction else labels
 
 
 class Mender(Importer):

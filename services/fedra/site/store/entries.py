@@ -1,9 +1,11 @@
 """What a site knows about one file, and which label follows from it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from fedra.data.labels import UNLABELLED, normalise, stored_meaning
 from fedra.data.records import Record
 
 _SOURCES_PER_LABEL = 8
@@ -25,6 +27,25 @@ class LabelSource(NamedTuple):
             return earlier.import_id != self.import_id or earlier.label == self.label
         alike = (earlier.size, earlier.modified) == (self.size, self.modified)
         return alike and not Path(earlier.path).exists()
+
+
+def stored_sources(name: str, stored: Iterable[Sequence[Any]]) -> tuple[LabelSource, ...]:
+    """A file's stored sources under what their labels mean now, without those that give it none."""
+    sources = []
+    for written, path, *rest in stored:
+        is_file_itself = name.startswith(
+            path
+        )  # else they are records, whose key may be named for either class
+        label = normalise(written) if is_file_itself else stored_meaning(written)
+        if label and label != UNLABELLED:
+            sources.append(LabelSource(label, path, *rest))
+    return tuple(sources)
+
+
+def stored_correction(written: str | None) -> str | None:
+    """What an analyst's stored label means now."""
+    label = written and normalise(written)
+    return label if label and label != UNLABELLED else None
 
 
 @dataclass(frozen=True)

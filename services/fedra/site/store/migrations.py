@@ -5,6 +5,7 @@ A migration spells out the formats that it reads and writes. It must work the sa
 
 import hashlib
 import json
+import re
 from functools import partial
 
 from fedra.runtime.database import Database, Migration, statements
@@ -68,6 +69,23 @@ def _add_schemas(key: StoreKey, database: Database) -> None:
         records.put("state", "calibration", head.encode() + b"\0" + values)
 
 
+def _read_labels_anew(key: StoreKey, database: Database) -> None:
+    """Format 3: more words mean benign or unlabelled, and a column's name can turn 0 and 1 round.
+
+    Labels stay as they were stored. They are to be counted again, and watched tables to be read again.
+    """
+    records = EncryptedStore(database, key)
+    if records.has("state", "counts"):
+        records.put("state", "counts", b"null")
+    tables = tuple(name.removeprefix(".") for name, _ in records.items("table"))
+    for name, content in records.items("seen"):
+        path = json.loads(name)[1]
+        _, label_column, _ = json.loads(content).get("options", (None, None, None))
+        may_be_turned = re.search("(?i)benign|clean|good|legit|normal|safe|trust|no[nt]", label_column or "")
+        if path.endswith(tables) or may_be_turned:
+            records.delete("seen", name)
+
+
 def store_migrations(key: StoreKey) -> tuple[Migration, ...]:
     """Format N is what the first N of these make. To change the format, add one at the end."""
-    return _create_records, partial(_add_schemas, key)
+    return _create_records, partial(_add_schemas, key), partial(_read_labels_anew, key)

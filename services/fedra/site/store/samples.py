@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedra.batching import batches
-from fedra.data.labels import BENIGN, Classes
+from fedra.data.labels import BENIGN, UNLABELLED, Classes, stored_meaning
 from fedra.data.records import Record, as_samples, unpack_values
-from fedra.data.samples import RowSchemas, Samples, describe_lack, first_occurrences, row_hashes
-from fedra.data.schema import MIN_PE_FIELDS
-from fedra.errors import DamagedRecordError, DataError
+from fedra.data.samples import Samples, row_hashes
+from fedra.errors import DamagedRecordError
 from fedra.site.store.encrypted import EncryptedStore
-from fedra.site.store.entries import Entry, LabelSource
+from fedra.site.store.entries import Entry, stored_correction, stored_sources
+from fedra.site.store.row_buffer import RowBuffer, StoredSamples
 
 Change = tuple[str, Callable[[Entry], Entry]]
 """A file's hash, and what is to become of its entry."""
@@ -39,17 +39,14 @@ class Table(NamedTuple):
 
     fields: Sequence[str]
     counts: dict[str, int]
+    """By the labels as they were stored."""
     blocks: int
 
-
-@dataclass(frozen=True)
-class StoredSamples:
-    """The store's samples under a run's fields and classes."""
-
-    samples: Samples
-    schemas: RowSchemas
-    unrelated: int
-    """The samples left out because their source has next to none of the fields."""
+    def counts_by_meaning(self) -> Counter[str]:
+        counts = Counter[str]()
+        for label, size in self.counts.items():
+            counts[stored_meaning(label)] += size
+        return counts
 
 
 @dataclass
@@ -78,15 +75,17 @@ class SampleStore:
     def counts(self) -> Counter[str]:
         """The files and table rows under each label, repeated rows included."""
         try:
-            return Counter(json.loads(self.records.get("state", "counts") or "{}"))
+            counts = json.loads(self.records.get("state", "counts") or "{}")
         except DamagedRecordError:
-            return self.recount()
+            counts = None
+        return self.recount() if counts is None else Counter(counts)
 
     def is_empty(self) -> bool:
         return not self.counts()
 
     def summary(self) -> StoreSummary:
-        summary = StoreSummary(tables={name: Counter(table.counts) for name, table in self.tables().items()})
+        tables = {name: table.counts_by_meaning() for name, table in self.tables().items()}
+        summary = StoreSummary(tables=tables)
         summary.rows = sum(summary.tables.values(), Counter())
         for _, entry in self.entries():
             summary.conflicts += len(entry.labels) > 1
@@ -99,6 +98,7 @@ class SampleStore:
         with self.records.transaction():
             summary = self.summary()
             counts = summary.files + summary.rows
+            del counts[UNLABELLED]
             self._save_counts(counts)
         return counts
 
@@ -151,7 +151,7 @@ class SampleStore:
         if content is None:
             return _NO_ENTRY
         correction, forgotten = json.loads(content)
-        return Entry(correction=correction, forgotten=forgotten)
+        return Entry(correction=stored_correction(correction), forgotten=forgotten)
 
     def _save_entry(self, sha256: str, entry: Entry) -> None:
         if entry == _NO_ENTRY:
@@ -167,7 +167,8 @@ class SampleStore:
         head, _, values = content.partition(b"\0")
         name, sources, correction, forgotten, schema_id = json.loads(head.decode())
         fields = self._load_schema(schema_id)
-        sources = tuple(map(LabelSource._make, sources))
+        sources = stored_sources(name, sources)
+        correction = stored_correction(correction)
         return Entry(name, sources, correction, forgotten, fields, values if fields else b"")
 
     def _save_schema(self, fields: tuple[str, ...]) -> None:
@@ -231,7 +232,7 @@ class SampleStore:
                 self.records.delete("rows", _block_name(block, source))
             self.records.delete("table", source)
             if table:
-                self._save_counts(counts - Counter(table.counts))
+                self._save_counts(counts - table.counts_by_meaning())
             else:
                 self.recount()
 
@@ -285,15 +286,16 @@ class SampleStore:
 
         The rows are held in memory once. An error goes to the aggregator, so it names fields and no more.
         """
-        rows = _RowBuffer(fields)
+        rows = RowBuffer(fields)
         hashes = [np.empty(0, _HASH)]
         with self.records.transaction():
             for block_hashes, block in self._file_blocks():
-                if rows.add(block.resolved(classes)):
-                    hashes.append(block_hashes)
+                resolved = block.resolved(classes)
+                if rows.add(resolved.labelled()):
+                    hashes.append(block_hashes[resolved.labels != UNLABELLED])
             file_count = len(rows)
             for block in self._table_blocks():
-                rows.add(block.resolved(classes))
+                rows.add(block.resolved(classes).labelled())
         files_by_hash = np.argsort(np.concatenate(hashes))
         return rows.distinct(np.concatenate([files_by_hash, np.arange(file_count, len(rows))]))
 
@@ -301,7 +303,7 @@ class SampleStore:
         """The distinct benign samples that have all these fields or, of very many, a fair share of them."""
         total = sum(size for label, size in self.counts().items() if classes.resolve(label) == BENIGN)
         one_in = 1 + total // about
-        rows = _RowBuffer(fields)
+        rows = RowBuffer(fields)
         with self.records.transaction():
             for block in self._blocks():
                 if block.has(fields).all():
@@ -348,44 +350,3 @@ def _by_schema(records: list[Record]) -> Iterable[list[Record]]:
     for record in records:
         groups.setdefault(record.fields, []).append(record)
     return groups.values()
-
-
-class _RowBuffer:
-    """Blocks of samples under common fields, in one buffer that grows and is rearranged in place."""
-
-    def __init__(self, fields: Sequence[str]) -> None:
-        self._fields = tuple(fields)
-        self._content = bytearray()
-        self._labels: list[NDArray[np.str_]] = []
-        self._hashes: list[NDArray[np.uint64]] = []
-        self._present: list[NDArray[np.bool_]] = []
-        self._unrelated = 0
-        self._why_empty = "the site has no samples"
-
-    def __len__(self) -> int:
-        return sum(map(len, self._labels))
-
-    def add(self, block: Samples) -> bool:
-        """Take a block, unless it has so few of the fields that it must be about something else."""
-        present = block.has(self._fields)
-        if present.sum() < min(MIN_PE_FIELDS, len(self._fields)):
-            self._unrelated += len(block)
-            self._why_empty = describe_lack(self._fields, present)
-            return False
-        self._content += block.padded(self._fields).values.tobytes()
-        self._labels.append(block.labels)
-        self._hashes.append(row_hashes(block.values))  # of all its fields, as when DATA is read
-        self._present.append(present)
-        return True
-
-    def distinct(self, order: NDArray[np.intp]) -> StoredSamples:
-        """The rows in this order, each once per label."""
-        if not len(self):
-            raise DataError(self._why_empty)
-        block_of_row = np.repeat(np.arange(len(self._labels), dtype=np.int32), list(map(len, self._labels)))
-        labels = np.concatenate(self._labels)
-        self._labels.clear()
-        kept = order[first_occurrences(np.concatenate(self._hashes)[order], labels[order])]
-        samples = Samples(self._fields, unpack_values(self._content, self._fields), labels)
-        schemas = RowSchemas(np.array(self._present), block_of_row[kept])
-        return StoredSamples(samples.compacted(kept), schemas, self._unrelated)
