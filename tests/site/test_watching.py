@@ -1,10 +1,12 @@
 """What becomes of files that people drop into, move among and delete from a site's folders."""
 
+import gzip
 import logging
 import os
 import shutil
 import time
 
+import openpyxl
 import pytest
 
 from fedra.data.extraction import Extraction, Failure
@@ -12,6 +14,7 @@ from fedra.errors import UnavailableError
 from fedra.site.importing.watcher import Watcher
 from fedra.site.store.opening import open_store
 from tests.scanning.specimens import aes_zipped, extract_here
+from tests.support.commands import fedra_json
 from tests.support.federation import trusted_samples
 from tests.support.sites import lone_site, program, put, record, sha256
 
@@ -23,10 +26,10 @@ class Site:
         self.settings, self.store, self.data = settings, store, settings.home / "data"
         self.parsed, self.waits = 0, []
 
-    def extract(self, items):
-        for extraction in extract_here(items):
+    def extract(self, items, unpacking):
+        for extractions in extract_here(items, unpacking):
             self.parsed += 1
-            yield extraction
+            yield extractions
 
     def sweep(self, wait=None, extract=None, **settings):
         """As after a restart. Returns the counts by label."""
@@ -121,9 +124,10 @@ def test_a_copy_that_stalled_leaves_no_sample_of_its_first_part(site):
 def test_a_file_that_changes_while_it_is_read_is_read_again(site):
     path = put(site.data / "akira" / "a.exe", ONE)
 
-    def meddling(items):
-        yield from extract_here(items)
-        put(path, TWO + b"more")
+    def meddling(items, unpacking):
+        for extractions in extract_here(items, unpacking):
+            put(path, TWO + b"more")
+            yield extractions
 
     assert site.sweep(extract=meddling) == {}
     assert site.sweep() == {"akira": 1}
@@ -132,8 +136,55 @@ def test_a_file_that_changes_while_it_is_read_is_read_again(site):
 def test_a_file_that_timed_out_is_tried_again_at_the_next_start(site):
     put(site.data / "akira" / "a.exe", ONE)
     slow = Extraction("", failure=Failure.transient("too slow"))
-    assert site.sweep(extract=lambda items: (slow for _ in items)) == {}
+    assert site.sweep(extract=lambda items, _: ([slow] for _ in items)) == {}
     assert site.sweep() == {"akira": 1}
+
+
+def test_a_file_that_timed_out_is_tried_again_ever_more_rarely(site, monkeypatch):
+    put(site.data / "akira" / "a.exe", ONE)
+    now, tries = [0], []
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+
+    def slow_at_first(items, unpacking):
+        for extractions in extract_here(items, unpacking):
+            tries.append(now[0])
+            yield extractions if len(tries) > 3 else [Extraction("", failure=Failure.transient("too slow"))]
+
+    watcher = Watcher(site.settings, site.store, slow_at_first, site.waits.append)
+    for now[0] in range(0, 500, 5):
+        watcher.sweep()
+    assert (tries, site.store.counts()) == ([0, 10, 30, 70], {"akira": 1})
+
+
+def test_a_table_that_is_dropped_in_is_imported_and_follows_its_file(site):
+    put(site.data / "a.csv.gz", gzip.compress(b"speed,label\n1,clean\n"))
+    put(site.data / "b.txt", "speed\tlabel\r\n2\thive\r\n".encode("utf-16"))
+    book = openpyxl.Workbook()
+    for row in (["speed", "label"], [3, "akira"]):
+        book.active.append(row)
+    book.save(site.data / "c.xlsx")
+    put(site.data / "~$c.xlsx", "Excel's lock")
+    path = put(site.data / "conti" / "d.csv", "Machine,Magic,SizeOfCode,SizeOfImage\n332,267,512,8192\n")
+    assert site.sweep() == {"benign": 1, "hive": 1, "akira": 1, "conti": 1}
+    path.parent.rename(site.data / "benign")
+    assert site.sweep() == {"benign": 2, "hive": 1, "akira": 1}
+    assert data_check(site)["ok"]
+
+
+def data_check(site):
+    return next(one for one in fedra_json("doctor", "--home", site.settings.home) if one["check"] == "data")
+
+
+def test_doctor_names_a_dropped_table_that_is_bad_and_the_log_does_not(site, caplog):
+    put(site.data / "akira" / "a.exe", ONE)
+    path = put(site.data / "payroll.csv", f"{sha256(ONE)},akira\n")
+    site.sweep()
+    assert "fedra doctor" in caplog.text
+    assert "payroll" not in caplog.text and sha256(ONE)[:20] not in caplog.text
+    assert "payroll.csv has no column named" in data_check(site)["detail"]
+    path.unlink()
+    site.sweep()
+    assert data_check(site)["ok"]
 
 
 def test_a_zip_is_tried_again_when_the_passwords_change(site):
@@ -157,7 +208,7 @@ def test_bad_sources_hide_no_other_and_the_testbeds_rows_stay(site, caplog):
 
 
 def test_an_extractor_that_is_down_fails_the_sweep_and_loses_nothing(site):
-    def down(items):
+    def down(items, unpacking):
         raise UnavailableError("no answer")
 
     put(site.data / "akira" / "a.exe", ONE)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
+from fedra.data.labels import is_boolean
 from fedra.data.schema import SCHEMA_VERSION
 from fedra.errors import DataError, FedraError, StoreError, TrustError
 from fedra.learning.plan import parse_plan
@@ -14,6 +15,7 @@ from fedra.rpc.aggregator_client import AggregatorClient
 from fedra.rpc.channel import Channel
 from fedra.rpc.extractor_client import ExtractorClient
 from fedra.site import connectivity, membership, threshold
+from fedra.site.importing.watcher import unread_tables
 from fedra.site.releases import declined_release
 from fedra.site.settings import SiteSettings
 from fedra.site.store.opening import open_store
@@ -162,6 +164,14 @@ class _Doctor:
     def data(self) -> str:
         if self._settings.scan_only:
             return "the site only scans"
+        if problems := unread_tables(self._store):
+            raise DataError(f"when the site last looked, it could not import: {'; '.join(problems[:3])}")
+        for name, table in self._store.tables().items():
+            if any(map(is_boolean, table.counts)):
+                raise DataError(
+                    f"the table {name} was stored with true and false as families, and is held back: "
+                    "import it again, so that its column's name can tell which is clean"
+                )
         if self._store.is_empty():
             places = ", ".join(self._settings.data)
             raise DataError(f"the site has no samples: put labelled files in {places}, and start the site")
