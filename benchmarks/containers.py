@@ -60,6 +60,8 @@ def measure(name, source, size, scan, repeats):
             command = f"7zz x -o{out} {container}"
             if name in COMPRESSED_TARS:
                 command = f"7zz x -so {container} | 7zz x -si -ttar -o{out}"
+            if name == "RAR":  # Debian's 7-Zip is built without it
+                command = f"mkdir {out} && bsdtar -xf {container} -C {out}"
             return harness.run(["sh", "-c", command]).seconds
 
         contenders = {"Fedra": lambda: scanned(container)}

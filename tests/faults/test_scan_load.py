@@ -87,9 +87,7 @@ def test_32_zip_bombs_at_once_take_bounded_memory_and_others_are_served(processe
             time.sleep(0.02)
     answered = [verdicts for call in calls if (verdicts := call.result())]
     waits = bystander.result()
-    print(
-        f"peaks {[peak >> 20 for peak in peaks]} MiB, {len(answered)} answered, waited {max(waits):.1f} s"
-    )
+    print(f"peaks {[peak >> 20 for peak in peaks]} MiB, {len(answered)} answered, waited {max(waits):.1f} s")
     assert max(peaks) < 1536 << 20
     assert answered
     assert not any(pb.OUTCOME_ERROR in verdicts for verdicts in answered)

@@ -275,7 +275,9 @@ def _appended_to_program(file: BinaryIO, head: bytes) -> list[Format]:
         return [ZIP]
     if _NSIS_SIGNATURE in overlay:
         return [_NSIS]
-    return [kind._replace(start=end + overlay.find(mark)) for mark, kind in _EMBEDDABLE if mark in overlay]
+    # A mark's first letters are found much sooner than one that ends in zeros, of which programs are full.
+    present = ((mark, kind) for mark, kind in _EMBEDDABLE if mark[:4] in overlay and mark in overlay)
+    return [kind._replace(start=end + overlay.find(mark)) for mark, kind in present]
 
 
 def as_mail_text(content: bytes) -> bytes:

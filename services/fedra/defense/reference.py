@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
-from fedra.data.labels import SYNTHETIC_PREFIX, UNMAPPED_TARGET
+from fedra.data.labels import SYNTHETIC_PREFIX, UNLABELLED, UNMAPPED_TARGET, stored_meaning
 from fedra.data.samples import Samples
 from fedra.errors import DataError, SettingsError
 from fedra.files import write_atomically
@@ -54,7 +54,8 @@ def load(path: Path, allow_synthetic: bool) -> Samples:
         values = parts["values"].astype(np.float64).reshape(len(labels), len(fields))
     except (SafetensorError, KeyError, ValueError) as error:
         raise DataError(f"{path} is damaged or not a reference set: {remedy}") from error
-    samples = Samples(fields, values, np.array(labels, dtype=np.str_))
+    samples = Samples(fields, values, np.array(list(map(stored_meaning, labels)), dtype=np.str_))
+    samples = samples.take(samples.labels != UNLABELLED)
     if not allow_synthetic:
         check(samples)
     return samples

@@ -63,7 +63,7 @@ class ExtractorCalls(ExtractorServiceServicer):
     def ExtractFiles(
         self, request_iterator: Iterator[pb.ExtractFilesRequest], context: grpc.ServicerContext
     ) -> Iterator[pb.ExtractFilesResponse]:
-        request = Reader(request_iterator)
+        request = Reader(request_iterator, with_digests=False)
         head = request.head
         if head.files > MAX_FILES_PER_CALL:
             raise LimitError(f"a call takes at most {MAX_FILES_PER_CALL} files")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from fedra.data.extraction import Extraction, Failure, FailureKind, Unpacking
+from fedra.data.schema import PE_FIELDS
 
 OUT_OF_MEMORY = 3
 """The exit code of a worker that reached its memory limit."""
@@ -56,11 +57,15 @@ def _dump_options(unpacking: Unpacking) -> bytes:
 def dump(found: Extraction) -> bytes:
     failure = found.failure
     failed = failure and (failure.kind.name, failure.reason, failure.detail)
-    return json.dumps((found.sha256, found.fields, found.flags, failed, found.members)).encode() + b"\n"
+    # The usual fields go without their names, which would take most of the time.
+    fields = list(found.fields.values()) if tuple(found.fields) == PE_FIELDS else found.fields
+    return json.dumps((found.sha256, fields, found.flags, failed, found.members)).encode() + b"\n"
 
 
 def load(line: bytes) -> Extraction:
     sha256, fields, flags, failed, members = json.loads(line)
+    if isinstance(fields, list):
+        fields = dict(zip(PE_FIELDS, fields, strict=True))
     failure = None
     if failed:
         kind, reason, detail = failed

@@ -25,9 +25,9 @@ Message = TypeVar("Message", bound=_HasChunk)
 class Blob:
     """Content that is hashed once, however often it is sent."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, with_digest: bool = True) -> None:
         self.content = content
-        self.sha256 = hashlib.sha256(content).digest()
+        self.sha256 = hashlib.sha256(content).digest() if with_digest else b""
 
     def chunks(self) -> Iterator[dict[str, Any]]:
         yield {"data": self.content[:CHUNK_BYTES], "size": len(self.content), "sha256": self.sha256}
@@ -64,7 +64,9 @@ def stream(
 class Reader(Generic[Message]):
     """Takes apart what `stream` made."""
 
-    def __init__(self, messages: Iterator[Message]) -> None:
+    def __init__(self, messages: Iterator[Message], with_digests: bool = True) -> None:
+        """Files on their way to the parser go without: TLS guards them, and the parser hashes them."""
+        self._with_digests = with_digests
         self._messages = messages
         self.head = self._next()
         self._pending: Message | None = self.head
@@ -114,13 +116,14 @@ class Reader(Generic[Message]):
         piece = first.data
         missing = first.size
         while len(piece) <= missing:
-            digest.update(piece)
+            if self._with_digests:
+                digest.update(piece)
             yield piece
             missing -= len(piece)
             if not missing or len(piece) < _LEAST_CHUNK_BYTES:
                 break
             piece = self._next().chunk.data
-        if missing or digest.digest() != first.sha256:
+        if missing or (self._with_digests and digest.digest() != first.sha256):
             raise RefusedError("the content does not match its announced size and digest")
 
     def _next(self) -> Message:

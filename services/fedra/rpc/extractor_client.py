@@ -15,7 +15,7 @@ from fedra.data.formats import may_hold_program
 from fedra.data.schema import SCHEMA_VERSION
 from fedra.errors import RefusedError, UnavailableError
 from fedra.files import open_regular
-from fedra.rpc.blobs import stream
+from fedra.rpc.blobs import Blob, stream
 from fedra.rpc.channel import TRANSFER_SECONDS, Channel
 from fedra.runtime.faults import fault_point
 from fedra.runtime.retry import retry
@@ -95,7 +95,8 @@ class ExtractorClient:
     def _send(self, contents: list[bytes], unpacking: Unpacking) -> list[Answer]:
         answers: list[Answer] = [[] for _ in contents]
         with self._channel.calling(ExtractorServiceStub) as extractor:
-            request = stream(pb.ExtractFilesRequest, contents, files=len(contents), **asdict(unpacking))
+            blobs = (Blob(content, with_digest=False) for content in contents)
+            request = stream(pb.ExtractFilesRequest, blobs, files=len(contents), **asdict(unpacking))
             for response in extractor.ExtractFiles(request, timeout=TRANSFER_SECONDS):
                 if response.schema_version != SCHEMA_VERSION:
                     raise RefusedError(
