@@ -54,3 +54,10 @@ def test_labels_outside_the_run_are_held_back():
     rows = replace(samples(4, 0), labels=np.array(["benign", "other", "coral", "unknown"]))
     known, targets = reference.mapped(PLAN, rows)
     assert (known.labels.tolist(), targets.tolist()) == (["benign", "coral", "unknown"], [0, 2, -1])
+
+
+def test_an_older_set_gives_its_labels_their_present_meaning(path):
+    rows = samples(40, 0)
+    written = ["legitimate", "-1", "true", *rows.labels[3:]]
+    reference.save(path, replace(rows, labels=np.array(written)))
+    assert reference.load(path, allow_synthetic=True).labels.tolist() == ["benign", *rows.labels[3:]]

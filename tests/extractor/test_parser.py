@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.agreement import full_parse
-from fedra.data.extraction import FailureKind
+from fedra.data.extraction import FailureKind, Unpacking
 from fedra.data.schema import PE_FIELDS
-from fedra.extractor.parser import parse_bytes, parse_file
+from fedra.extractor.parser import parse_bytes
 from fedra.testbed.synthetic_pe import AMD64, ARM64, I386, Blueprint, build
-from tests.scanning.specimens import PROGRAM, damaged
+from tests.scanning.specimens import PROGRAM, damaged, extract_here
 
 WIDE = build(Blueprint(machine=AMD64, imports=(4, 1, 6)))
 DIRECTORY_COUNT, DIRECTORIES = 0x80 + 116, 0x80 + 120
@@ -96,9 +96,11 @@ def test_damage_differs_from_other_content():
 def test_odd_paths_are_errors(tmp_path):
     os.mkfifo(tmp_path / "fifo")
     (tmp_path / "empty").touch()
-    assert parse_file(tmp_path / "fifo").failure.reason == "cannot be read: not a regular file"
-    assert parse_file(tmp_path / "empty").failure.kind == FailureKind.NOT_PE
-    assert parse_file(tmp_path / "gone").failure.reason == "cannot be read: No such file or directory"
+    found = extract_here([tmp_path / name for name in ("fifo", "empty", "gone")], Unpacking())
+    (fifo,), (empty,), (gone,) = found
+    assert fifo.failure.reason == "cannot be read: not a regular file"
+    assert empty.failure.kind == FailureKind.NOT_PE
+    assert gone.failure.reason == "cannot be read: No such file or directory"
 
 
 @given(damaged(PROGRAM) | damaged(WIDE))

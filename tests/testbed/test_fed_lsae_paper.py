@@ -48,6 +48,12 @@ def test_a_table_without_labels_is_refused(flows):
         read_traffic(flows, 50, 0, print)
 
 
+def test_an_unlabelled_record_is_not_taken_for_an_attack(tmp_path):
+    (tmp_path / "flows.csv").write_text("Duration,Label\n1,0\n2,1\n3,-1\n")
+    with pytest.raises(DataError, match="other than 0"):
+        read_traffic(tmp_path / "flows.csv", 10, 0, print)
+
+
 @pytest.mark.parametrize("make", fed_lsae.DETECTORS.values())
 @pytest.mark.parametrize("width", [1, 70, 115])
 def test_the_detectors_answer_alike_in_training_and_in_use(make, width):

@@ -5,6 +5,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator
+from functools import cache
 from typing import BinaryIO, NamedTuple
 
 from fedra.data.extraction import PE_MAGIC, PE_SIGNATURE
@@ -141,11 +142,10 @@ _ZIP_END = b"PK\5\6"
 _OVERLAY_BYTES = 1 << 16  # a script for the unpacker may stand before its archive
 
 
-def _compiled(table: tuple[tuple[int, bytes, Format], ...]) -> list[tuple[int, re.Pattern[bytes], Format]]:
+@cache
+def _signatures(weak: bool) -> list[tuple[int, re.Pattern[bytes], Format]]:
+    table = _WEAK_SIGNATURES if weak else _SIGNATURES
     return [(offset, re.compile(pattern, re.DOTALL), found) for offset, pattern, found in table]
-
-
-_STRONG, _WEAK = _compiled(_SIGNATURES), _compiled(_WEAK_SIGNATURES)
 
 
 def formats_of(file: BinaryIO, head: bytes) -> list[Format]:
@@ -207,13 +207,13 @@ def _archives_within(content: bytes) -> Iterator[Format]:
 
 def formats_by_head(head: bytes) -> list[Format]:
     """The formats that a file's start shows."""
-    found = [one for offset, signature, one in _STRONG if signature.match(head, offset)][:1]
+    found = [one for offset, signature, one in _signatures(weak=False) if signature.match(head, offset)][:1]
     found += _disc_formats(head)
     if found or head.startswith(PE_MAGIC):
         return found
     if _has_tar_checksum(head):
         return [TAR]
-    found = [one for offset, signature, one in _WEAK if signature.match(head, offset)]
+    found = [one for offset, signature, one in _signatures(weak=True) if signature.match(head, offset)]
     if _is_mail(head):
         found.append(MAIL)
     elif b"begin" in head and UUENCODED.search(head):

@@ -63,7 +63,7 @@ class _Walk:
             head = file.read(HEAD_BYTES)
             own = Extraction("", failure=NOT_A_PROGRAM, members=names)
             if head.startswith(PE_MAGIC):  # a self-extracting archive is a container too
-                own = parse_file(content) if isinstance(content, Path) else parse_bytes(content)
+                own = parse_file(file) if isinstance(content, Path) else parse_bytes(content)
                 own = replace(own, members=names) if names else own
             if not own.is_skipped:
                 report(own)

@@ -2,14 +2,13 @@
 
 import hashlib
 import mmap
-from pathlib import Path
+from typing import BinaryIO
 
 import pefile
 
 from fedra.data.extraction import NOT_A_PROGRAM, PE_MAGIC, PE_SIGNATURE, Extraction, Failure, FailureKind
 from fedra.data.schema import DIRECTORY_FIELDS, DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER
 from fedra.extractor.imports import count_imports
-from fedra.files import open_regular
 
 _EXECUTABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_EXECUTE"]
 _WRITABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_WRITE"]
@@ -40,17 +39,12 @@ class _PE(pefile.PE):  # type: ignore[misc]
         self.__data__ = b""
 
 
-def parse_file(path: Path) -> Extraction:
-    """Parse a file of any size: it is hashed in blocks, and only the pages with its headers are loaded."""
-    try:
-        with open_regular(path) as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-            if not file.tell():
-                return Extraction("", failure=NOT_A_PROGRAM)
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                return _parse(content, sha256)
-    except OSError as error:
-        return Extraction("", failure=Failure.unreadable(error))
+def parse_file(file: BinaryIO) -> Extraction:
+    """Parse a file that is not empty. It is hashed in blocks, and only its headers stay in memory."""
+    file.seek(0)
+    sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return _parse(content, sha256)
 
 
 def parse_bytes(content: bytes) -> Extraction:

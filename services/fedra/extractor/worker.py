@@ -62,6 +62,7 @@ def _patch_pefile_flag_parsing() -> None:
         for name in ("IMAGE_SCN_MEM_EXECUTE", "IMAGE_SCN_MEM_WRITE")
     ]
     pefile.retrieve_flags = lambda _, prefix: read if prefix == "IMAGE_SCN_" else []
+    del pefile.SectionStructure.__setattr__  # it keeps those flags in step with changes, and we make none
 
 
 def _end_with_parent() -> None:

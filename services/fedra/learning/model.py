@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedra.data.labels import BENIGN_TARGET, UNKNOWN_TARGET
+from fedra.data.labels import BENIGN, BENIGN_TARGET, UNKNOWN_TARGET
 from fedra.data.samples import Samples, Values
 from fedra.data.schema import canonical_name
 from fedra.learning.encoders import DLL_FLAG, Inputs, flag_bits
@@ -27,6 +27,8 @@ _KINDS: dict[str, tuple[str, Callable[[Values], Mask]]] = {
 
 OUTSIDE_COVERAGE = "outside-coverage"
 MISSING_FIELDS = "missing-fields"
+BENIGN_FAMILY = "benign-family"
+"""An older model's family whose name now means benign."""
 
 _BLOCK_ROWS = 1024
 
@@ -81,12 +83,14 @@ class Model:
         judged = [self._judge(block) for block in blocks]
         margins, likeliest, confidences = map(np.concatenate, zip(*judged, strict=True))
         scores = probability(margins)
-        flagged = scores >= self.threshold
+        is_high = scores >= self.threshold
         named = np.where(confidences >= plan.naming_confidence, likeliest + 1, UNKNOWN_TARGET)
-        labels = plan.classes.labels_of(np.where(flagged, named, BENIGN_TARGET))
+        labels = plan.classes.labels_of(np.where(is_high, named, BENIGN_TARGET))
+        flagged = labels != BENIGN
         flags = {
             OUTSIDE_COVERAGE: outside_coverage(plan.covered, plan.fields, values),
             MISSING_FIELDS: np.asarray(np.isnan(values).any(axis=1)),
+            BENIGN_FAMILY: is_high & ~flagged,
         }
         return Predictions(margins, scores, flagged, labels, confidences, flags)
 

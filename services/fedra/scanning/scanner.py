@@ -10,16 +10,12 @@ import numpy as np
 
 from fedra.batching import batches
 from fedra.data.extraction import Parsed, Place, Unanalysed
-from fedra.data.labels import BENIGN
 from fedra.data.samples import Values, matrix
 from fedra.data.schema import is_pe
 from fedra.errors import DataError, ModelError
 from fedra.learning.model import Model
 from fedra.scanning.verdicts import Influence, ScanVerdict
 from fedra.text import printable
-
-BENIGN_FAMILY = "benign-family"
-"""The flag of a file that a model gives a family such as `legitimate`, which it learnt as ransomware."""
 
 _BATCH_ITEMS = 256
 _FIELDS_NAMED = 5
@@ -81,11 +77,9 @@ class Scanner:
             return
         found = self._model.predict(values)
         known = np.count_nonzero(~np.isnan(values), axis=1)
-        is_ransomware = found.labels != BENIGN
         caveats = {name: rows.tolist() for name, rows in found.flags.items()}
-        caveats[BENIGN_FAMILY] = (found.flagged & ~is_ransomware).tolist()
         for index, (score, flagged) in enumerate(
-            zip(found.scores.tolist(), is_ransomware.tolist(), strict=True)
+            zip(found.scores.tolist(), found.flagged.tolist(), strict=True)
         ):
             if not known[index]:
                 yield {"verdict": "error", "reason": "it has none of the model's fields"}

@@ -78,6 +78,8 @@ def read_traffic(path: Path, rows: int, seed: int, say: Callable[[str], None]) -
     bar = 1.0
     for block in read_rows(path, [*fields, LABEL]):
         usable = block[np.isfinite(block).all(axis=1)]
+        if not np.isin(usable[:, -1], (0, 1)).all():
+            raise DataError(f"{path} has a {LABEL} other than 0 for benign records and 1 for attacks")
         seen += len(block)
         complete += len(usable)
         # The records with the lowest lots are kept, so memory follows `rows` and not the file.
