@@ -77,6 +77,8 @@ class Extraction:
     failure: Failure | None = None
     members: tuple[str, ...] = ()
     """For something within the file, the names on the way in, outermost first."""
+    lists: Mapping[str, bytes] = field(default_factory=dict)
+    """Packed, by the names in `LIST_FIELDS`. One that could not be determined is left out."""
 
     @property
     def is_skipped(self) -> bool:

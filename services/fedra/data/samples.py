@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedra.data.extraction import Extraction
 from fedra.data.labels import BENIGN, UNLABELLED, Classes
-from fedra.data.schema import canonical_name, name_key
+from fedra.data.listings import Listings, enter
+from fedra.data.schema import LIST_FIELDS, canonical_name, name_key
 from fedra.errors import DataError
 
 Values = NDArray[np.float64]
@@ -68,6 +70,22 @@ class Samples:
     values: Values
     labels: NDArray[np.str_]
     """Normalised labels."""
+    listings: Listings = field(default_factory=dict)
+    """The lists whose keys stand in the list fields. It may hold more than these rows need."""
+
+    @classmethod
+    def of_files(cls, files: Sequence[Extraction], fields: Sequence[str], label: str = UNLABELLED) -> Self:
+        """One row for each parsed file."""
+        listings: dict[int, bytes] = {}
+        wanted = [name for name in fields if name in LIST_FIELDS]
+        records = [
+            {
+                **file.fields,
+                **{name: enter(listings, file.lists[name]) for name in wanted if name in file.lists},
+            }
+            for file in files
+        ]
+        return cls(tuple(fields), matrix(records, fields), np.full(len(files), label), listings)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -90,7 +108,7 @@ class Samples:
         return Counter(self.labels.tolist())
 
     def take(self, rows: NDArray[Any]) -> Self:
-        return type(self)(self.fields, self.values[rows], self.labels[rows])
+        return replace(self, values=self.values[rows], labels=self.labels[rows])
 
     def compacted(self, rows: NDArray[np.intp]) -> Self:
         """As `take`, but without a second copy: it overwrites these samples' values."""
@@ -98,13 +116,13 @@ class Samples:
             for start in range(0, len(self.fields), _COLUMNS_AT_ONCE):
                 columns = self.values[:, start : start + _COLUMNS_AT_ONCE]
                 columns[: len(rows)] = columns[rows]
-        return type(self)(self.fields, self.values[: len(rows)], self.labels[rows])
+        return replace(self, values=self.values[: len(rows)], labels=self.labels[rows])
 
     def select(self, fields: Sequence[str]) -> Self:
         """The same samples with these fields, in this order."""
         if tuple(fields) == self.fields:
             return self
-        return type(self)(tuple(fields), self.values.take(self.columns(fields), axis=1), self.labels)
+        return replace(self, fields=tuple(fields), values=self.values.take(self.columns(fields), axis=1))
 
     def columns(self, fields: Sequence[str]) -> list[int]:
         """The positions of these fields, whatever their case."""
@@ -125,7 +143,7 @@ class Samples:
             return self.select(fields)
         values = np.full((len(self), len(fields)), np.nan)
         values[:, present] = self.select(list(compress(fields, present))).values
-        return type(self)(tuple(fields), values, self.labels)
+        return replace(self, fields=tuple(fields), values=values)
 
     def groups(self) -> NDArray[np.uint64]:
         """A key that near-duplicates share: builds of one program for PE files, else equal rows."""
@@ -155,7 +173,13 @@ class Samples:
             tuple(fields),
             np.concatenate([part.select(fields).values for part in parts]),
             np.concatenate([part.labels for part in parts]),
+            {key: packed for part in parts for key, packed in part.listings.items()},
         )
+
+    def used_listings(self) -> dict[int, bytes]:
+        """The lists that these rows have, and no others: what is to be stored with them."""
+        keys = self.values[:, [name in LIST_FIELDS for name in self.fields]]
+        return {key: self.listings[key] for key in np.unique(keys[~np.isnan(keys)]).astype(int).tolist()}
 
 
 @dataclass(frozen=True, eq=False)

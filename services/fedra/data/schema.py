@@ -42,13 +42,19 @@ IMPORT_SUMMARY = ("NumberOfDLLs", "TotalDLLCalls")
 
 PE_FIELDS = DOS_HEADER + FILE_HEADER + OPTIONAL_HEADER + DIRECTORY_FIELDS + SECTION_SUMMARY + IMPORT_SUMMARY
 
+DLLS, FUNCTIONS, SECTIONS = "dlls[]", "functions[]", "sections[]"
+LIST_FIELDS = {DLLS: "dlls", FUNCTIONS: "functions", SECTIONS: "sections"}
+"""The fields that are lists, with their keys in a record. Brackets tell them from a table's counts."""
+
+RECORD_FIELDS = (*PE_FIELDS, *LIST_FIELDS)
+
 MAY_BE_UNDETERMINED = IMPORT_SUMMARY
 """The fields that the parser leaves out for a damaged file. Any other that is left out, it does not know."""
 
 MIN_PE_FIELDS = 4
 """With fewer known fields than this, a name such as Machine is taken for a coincidence."""
 
-_PE_NAMES = {name.casefold().replace("_", ""): name for name in PE_FIELDS}
+_PE_NAMES = {name.casefold().replace("_", ""): name for name in RECORD_FIELDS}
 
 
 def name_key(name: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, model_validator
 
+from fedra.data.listings import NO_LISTINGS, Listings
 from fedra.data.samples import Samples, Values, mix
 from fedra.data.schema import DIRECTORY_FIELDS, IMPORT_SUMMARY
 
@@ -37,7 +38,7 @@ class HashingEncoder(BaseModel, ABC):
     @abstractmethod
     def uncentred(self, values: Values) -> Inputs: ...
 
-    def encode(self, values: Values) -> Inputs:
+    def encode(self, values: Values, listings: Listings = NO_LISTINGS) -> Inputs:
         inputs = np.empty((len(values), self.width), dtype=np.float32)
         for start in range(0, len(values), _BLOCK_ROWS):
             inputs[start : start + _BLOCK_ROWS] = self.uncentred(values[start : start + _BLOCK_ROWS])
@@ -252,7 +253,7 @@ class ScalingEncoder(BaseModel):
     def width(self) -> int:
         return len(self.offset)
 
-    def encode(self, values: Values) -> Inputs:
+    def encode(self, values: Values, listings: Listings = NO_LISTINGS) -> Inputs:
         inputs: Inputs = np.nan_to_num((values - self.offset) / self.scale).clip(-1e4, 1e4).astype(np.float32)
         return inputs
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedra.data.labels import BENIGN, BENIGN_TARGET, UNKNOWN_TARGET
+from fedra.data.listings import NO_LISTINGS, Listings
 from fedra.data.samples import Samples, Values
 from fedra.data.schema import canonical_name
 from fedra.learning.encoders import DLL_FLAG, Inputs, flag_bits
@@ -76,11 +77,11 @@ class Model:
         first, families = outputs[:, 0].astype(np.float64), outputs[:, 1:].astype(np.float64)
         return first if self.plan.head == "split" else families.max(axis=1) - first
 
-    def predict(self, values: Values) -> Predictions:
+    def predict(self, values: Values, listings: Listings = NO_LISTINGS) -> Predictions:
         """Judge rows of the plan's fields."""
         plan = self.plan
         blocks = np.split(values, range(_BLOCK_ROWS, len(values), _BLOCK_ROWS))
-        judged = [self._judge(block) for block in blocks]
+        judged = [self._judge(block, listings) for block in blocks]
         margins, likeliest, confidences = map(np.concatenate, zip(*judged, strict=True))
         scores = probability(margins)
         is_high = scores >= self.threshold
@@ -96,11 +97,13 @@ class Model:
 
     def predict_samples(self, samples: Samples) -> Predictions:
         """Judge samples that have the plan's fields, in any order and among others."""
-        return self.predict(samples.select(self.plan.fields).values)
+        return self.predict(samples.select(self.plan.fields).values, samples.listings)
 
-    def _judge(self, values: Values) -> tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.float64]]:
+    def _judge(
+        self, values: Values, listings: Listings
+    ) -> tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.float64]]:
         """Each row's margin, its likeliest family and that family's probability."""
-        outputs = self.outputs(self.plan.encoder.encode(values))
+        outputs = self.outputs(self.plan.encoder.encode(values, listings))
         families = outputs[:, 1:].astype(np.float64)
         confidences = 1 / np.exp(families - families.max(axis=1, keepdims=True)).sum(axis=1)
         return self.margins(outputs), families.argmax(axis=1), confidences
