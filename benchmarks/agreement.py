@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pefile
 
-from fedra.data.schema import DIRECTORIES, DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER, PE_FIELDS
+from fedra.data.schema import DIRECTORIES, DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER, RECORD_FIELDS
 
 
 def full_parse(content):
@@ -44,6 +44,27 @@ def full_parse(content):
     }
 
 
+def full_lists(content):
+    """The lists by their keys in a record, likewise."""
+    pe = pefile.PE(data=content, fast_load=True)
+    pe.parse_data_directories([pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_IMPORT"]])
+    dlls = loaded_dlls(pe)
+    return {
+        "dlls": sorted({dll.dll.decode() for dll in dlls}),
+        "functions": sorted({one.name.decode() for dll in dlls for one in dll.imports if one.name}),
+        "sections": [
+            {
+                "Name": section.Name.rstrip(b"\0").decode(errors="backslashreplace"),
+                "SizeOfRawData": section.SizeOfRawData,
+                "Misc_VirtualSize": section.Misc_VirtualSize,
+                "Characteristics": section.Characteristics,
+                "entropy": round(section.get_entropy(), 4),
+            }
+            for section in pe.sections
+        ],
+    }
+
+
 def loaded_dlls(pe):
     """pefile reads on past a descriptor without a name or an address table, where the loader stops."""
     dlls = getattr(pe, "DIRECTORY_ENTRY_IMPORT", [])
@@ -68,12 +89,12 @@ def main():
     agreed = 0
     for path in files:
         content, record = path.read_bytes(), records.get(str(path), {})
-        expected = full_parse(content) | {"sha256": hashlib.sha256(content).hexdigest()}
-        if differing := [name for name in ("sha256", *PE_FIELDS) if record.get(name) != expected[name]]:
+        expected = full_parse(content) | full_lists(content) | {"sha256": hashlib.sha256(content).hexdigest()}
+        if differing := [name for name in expected if record.get(name) != expected[name]]:
             print(f"{path}: {', '.join(differing) if record else 'no record'}")
         else:
             agreed += 1
-    print(f"{agreed:,} of {len(files):,} files agree on SHA-256 and all {len(PE_FIELDS)} fields")
+    print(f"{agreed:,} of {len(files):,} files agree on SHA-256 and all {len(RECORD_FIELDS)} fields")
     sys.exit(not files or agreed < len(files))
 
 

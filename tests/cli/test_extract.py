@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from benchmarks.agreement import full_lists
 from fedra.data.schema import PE_FIELDS
 from fedra.extractor.parser import parse_bytes
 from fedra.scanning.verdicts import as_cell
@@ -20,9 +21,10 @@ def extract(folder, files, *options):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-def test_each_pe_file_gives_one_flat_record_and_a_bad_one_stops_nothing(tmp_path):
+def test_each_pe_file_gives_one_record_and_a_bad_one_stops_nothing(tmp_path):
     result = extract(tmp_path, {"cut": PROGRAM[:70], "text": b"hello", "a": PROGRAM})
-    assert json.loads(result.stdout) == {"path": "a", "sha256": EXPECTED.sha256, **EXPECTED.fields}
+    expected = {"path": "a", "sha256": EXPECTED.sha256, **EXPECTED.fields, **full_lists(PROGRAM)}
+    assert json.loads(result.stdout) == expected
     assert result.returncode == 2
     assert "cut: damaged PE file" in result.stderr
 

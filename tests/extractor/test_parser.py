@@ -1,18 +1,21 @@
 import hashlib
 import os
+import random
 import struct
+import time
 
 import pefile
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.agreement import full_parse
+from benchmarks.agreement import full_lists, full_parse
 from fedra.data.extraction import FailureKind, Unpacking
-from fedra.data.schema import PE_FIELDS
-from fedra.extractor.parser import parse_bytes
+from fedra.data.listings import unpack
+from fedra.data.schema import FUNCTIONS, LIST_FIELDS, PE_FIELDS
+from fedra.extractor.parser import MAX_LIST_BYTES, parse_bytes
 from fedra.testbed.synthetic_pe import AMD64, ARM64, I386, Blueprint, build
-from tests.scanning.specimens import PROGRAM, damaged, extract_here
+from tests.scanning.specimens import PROGRAM, damaged, extract_here, extractions, zipped
 
 WIDE = build(Blueprint(machine=AMD64, imports=(4, 1, 6)))
 DIRECTORY_COUNT, DIRECTORIES = 0x80 + 116, 0x80 + 120
@@ -25,12 +28,17 @@ def patched(content, offset, *words):
     return bytes(result)
 
 
+def lists_of(content):
+    return {LIST_FIELDS[name]: unpack(packed) for name, packed in parse_bytes(content).lists.items()}
+
+
 @pytest.mark.parametrize("machine", [I386, AMD64, ARM64])
 def test_every_field_agrees_with_a_full_parse(machine):
     content = build(Blueprint(machine=machine, imports=(7, 2), extra_sections=2))
     found = parse_bytes(content)
     assert tuple(found.fields) == PE_FIELDS
     assert found.fields == full_parse(content)
+    assert lists_of(content) == full_lists(content)
     assert (found.fields["NumberOfDLLs"], found.fields["TotalDLLCalls"], found.fields["EmptySections"]) == (
         2,
         9,
@@ -113,6 +121,7 @@ def test_a_damaged_file_gives_an_error_or_what_pefile_gives(content):
         except (pefile.PEFormatError, AttributeError):  # in a directory that no field needs
             return
         assert found.fields.items() <= expected.items()
+        assert lists_of(content).items() <= full_lists(content).items()
 
 
 @given(
@@ -125,3 +134,46 @@ def test_rewired_import_tables_are_counted_as_pefile_counts_them(changes):
     for word, value in changes:
         content = patched(content, IMPORT_SECTION + 4 * word, value)
     assert parse_bytes(content).fields.get("TotalDLLCalls", 0) == full_parse(content)["TotalDLLCalls"]
+    assert lists_of(content).items() <= full_lists(content).items()
+
+
+def test_no_imports_are_empty_lists_and_unreadable_imports_are_no_lists():
+    without = lists_of(patched(PROGRAM, DIRECTORIES + 8, 0, 0))
+    assert (without["dlls"], without["functions"]) == ([], [])
+    assert list(lists_of(patched(PROGRAM, DIRECTORIES + 8, 0x7000000))) == ["sections"]
+
+
+@pytest.mark.parametrize(("dll", "named"), [(b"WS2_32.dll\0", ["socket"]), (b"inert00.dll", [])])
+def test_an_ordinal_is_listed_only_where_pefile_has_a_name_for_it(dll, named):
+    content = build(Blueprint(imports=(2,))).replace(b"inert00.dll", dll)
+    content = patched(content, IMPORT_SECTION + 40, 2**31 + 23)
+    assert lists_of(content)["functions"] == ["No001", *named]
+    assert parse_bytes(content).fields["TotalDLLCalls"] == 2
+
+
+def test_a_thousand_overlapping_sections_take_one_pass():
+    count, table = 1000, DIRECTORIES + 128
+    headers = bytearray(patched(PROGRAM, DIRECTORIES + 8, 0, 0)[:table])
+    struct.pack_into("<H", headers, 0x86, count)
+    for number in range(count):
+        place = ((number + 1) << 12, (32 << 20) - 999 * number, 0x10000 + 512 * number)
+        headers += struct.pack("<8s4I12xI", b"\xffsame", 0x1000, *place, 0x40000040)
+    content = bytes(headers).ljust(1 << 20, b"\0") + random.Random(0).randbytes(1 << 20) + bytes(31 << 20)
+    started = time.process_time()
+    sections = lists_of(content)["sections"]
+    assert time.process_time() - started < 5
+    assert (len(sections), sections[0]["Name"]) == (count, "\\xffsame")
+    expected = pefile.PE(data=content, fast_load=True).sections[700].get_entropy()
+    assert sections[700]["entropy"] == round(expected, 4)
+
+
+def test_a_list_of_names_is_cut_at_its_limit_and_the_count_is_not():
+    found = parse_bytes(build(Blueprint(imports=(30_000,))))
+    assert 0.99 * MAX_LIST_BYTES < len(found.lists[FUNCTIONS]) <= MAX_LIST_BYTES
+    assert (found.fields["TotalDLLCalls"], found.flags) == (30_000, ("too-many-imports",))
+
+
+def test_the_lists_of_all_members_share_one_limit():
+    *programs, last = extractions(zipped({"a": PROGRAM, "b": WIDE}), list_bytes=700)
+    assert [one.members for one in programs] == [("a",)]
+    assert last.failure.reason.endswith("of imports and sections")

@@ -16,7 +16,8 @@ import typer
 from fedra.cli.options import Json
 from fedra.cli.output import result_lines, say
 from fedra.data.extraction import Parsed
-from fedra.data.schema import PE_FIELDS
+from fedra.data.listings import unpack
+from fedra.data.schema import LIST_FIELDS, PE_FIELDS
 from fedra.errors import SettingsError
 from fedra.scanning.verdicts import Outcome, ScanVerdict, as_cell, as_json, as_text, exit_code, summary
 
@@ -189,7 +190,9 @@ def _record(item: Parsed, output: Format) -> str:
     fields = {name: item.extraction.fields.get(name) for name in PE_FIELDS}
     if output is Format.CSV:
         return _csv_line([as_cell(path), sha256, *fields.values()])
-    return dumps({"path": path, "sha256": sha256} | fields)
+    packed = item.extraction.lists
+    lists = {key: unpack(packed[name]) if name in packed else None for name, key in LIST_FIELDS.items()}
+    return dumps({"path": path, "sha256": sha256} | fields | lists)
 
 
 def _csv_line(cells: Iterable[object]) -> str:

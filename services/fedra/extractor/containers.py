@@ -65,6 +65,7 @@ class _Walk:
             if head.startswith(PE_MAGIC):  # a self-extracting archive is a container too
                 own = parse_file(file) if isinstance(content, Path) else parse_bytes(content)
                 own = replace(own, members=names) if names else own
+                self._budget.spend_on_lists(sum(map(len, own.lists.values())))
             if not own.is_skipped:
                 report(own)
             listing = _Listing(report)

@@ -1,18 +1,20 @@
-"""Counting a PE file's imports.
+"""Reading a PE file's imports.
 
 pefile builds several objects per imported symbol, which makes an extraction 2.4 times as slow. An import
-table that passes each of pefile's checks is therefore counted in place, and any other is left to pefile.
+table that passes each of pefile's checks is therefore read in place, and any other is left to pefile.
 """
 
 import re
 import struct
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
+import ordlookup
 import pefile
 
 _DESCRIPTOR = struct.Struct("<5I")
-_HINT_AND_NAME = re.compile(rb"..[ -~]{1,%d}\0" % (pefile.MAX_IMPORT_NAME_LENGTH - 1), re.DOTALL)
+_HINT_AND_NAME = re.compile(rb"..([ -~]{1,%d})\0" % (pefile.MAX_IMPORT_NAME_LENGTH - 1), re.DOTALL)
 _MAX_NAME_SPREAD = 128 << 20
 
 # pefile stops at about 4,000 imports and drops names with a sign such as %, where Windows loads them all.
@@ -24,15 +26,25 @@ class _Irregular(Exception):
     """The table has something that pefile treats specially."""
 
 
-def count_imports(pe: pefile.PE, address: int) -> list[int]:
-    """The number of functions imported from each DLL of the import directory at this address."""
+class Import(NamedTuple):
+    """What a file takes from one DLL."""
+
+    dll: bytes
+    symbols: list[bytes | int]
+    """Names as pefile gives them, and the ordinals for which it has none."""
+
+
+def read_imports(pe: pefile.PE, address: int) -> list[Import]:
+    """The import directory at this address."""
     try:
-        return _count_in_place(pe, address)
+        return _read_in_place(pe, address)
     except (_Irregular, struct.error):
         end = _end_of_descriptors(pe, address)
         dlls = pe.parse_import_directory(address, 0)
         return [
-            len(dll.imports) for dll in dlls if pe.get_rva_from_offset(dll.struct.get_file_offset()) < end
+            Import(dll.dll, [symbol.name or symbol.ordinal for symbol in dll.imports])
+            for dll in dlls
+            if pe.get_rva_from_offset(dll.struct.get_file_offset()) < end
         ]
 
 
@@ -49,15 +61,15 @@ def _is_terminator(descriptor: tuple[int, ...]) -> bool:
     return not name or not addresses
 
 
-def _count_in_place(pe: pefile.PE, address: int) -> list[int]:
+def _read_in_place(pe: pefile.PE, address: int) -> list[Import]:
     entry = struct.Struct("<Q" if pe.PE_TYPE == pefile.OPTIONAL_HEADER_MAGIC_PE_PLUS else "<I")
-    counts: list[int] = []
+    imports: list[Import] = []
     entries_left = pefile.MAX_IMPORT_SYMBOLS
     while True:
         offset, end = _locate(pe, address)
         descriptor = _DESCRIPTOR.unpack(pe.__data__[offset : min(offset + _DESCRIPTOR.size, end)])
         if _is_terminator(descriptor):
-            return counts
+            return imports
         address += _DESCRIPTOR.size
         lookups, _, _, name, addresses = descriptor
         room = max(address - lookups, address - addresses, 0) or len(pe.__data__) - offset
@@ -68,10 +80,10 @@ def _count_in_place(pe: pefile.PE, address: int) -> list[int]:
         is_terminated = pe.__data__[terminator : min(terminator + entry.size, end)] == bytes(entry.size)
         if entries_left < 0 or not is_terminated:
             raise _Irregular
-        if not pe.get_string_at_rva(name, 1):
+        dll = pe.get_string_at_rva(name, pefile.MAX_DLL_LENGTH)
+        if not dll or not pefile.is_valid_dos_filename(dll):
             raise _Irregular
-        _check_symbols(pe, thunks, lookups or addresses, entry.size)
-        counts.append(len(thunks))
+        imports.append(Import(dll, _symbols(pe, dll, thunks, lookups or addresses, entry.size)))
 
 
 def _locate(pe: pefile.PE, address: int) -> tuple[int, int]:
@@ -98,12 +110,14 @@ def _thunks(pe: pefile.PE, address: int, entry: struct.Struct, room: int) -> lis
     raise _Irregular
 
 
-def _check_symbols(pe: pefile.PE, thunks: list[int], address: int, width: int) -> None:
+def _symbols(pe: pefile.PE, dll: bytes, thunks: list[int], address: int, width: int) -> list[bytes | int]:
     """Each entry must be an ordinal, or point to a valid name of its own outside the table."""
     by_ordinal = 1 << (8 * width - 1)
     names = [thunk for thunk in thunks if not by_ordinal < thunk <= by_ordinal + 0xFFFF]
+    ordinals = [thunk - by_ordinal for thunk in thunks if by_ordinal < thunk <= by_ordinal + 0xFFFF]
+    symbols: list[bytes | int] = [ordlookup.ordLookup(dll, ordinal) or ordinal for ordinal in ordinals]
     if not names:
-        return
+        return symbols
     first, last = min(names), max(names)
     if last >= by_ordinal or last - first > _MAX_NAME_SPREAD or len(set(names)) < len(names):
         raise _Irregular
@@ -111,7 +125,9 @@ def _check_symbols(pe: pefile.PE, thunks: list[int], address: int, width: int) -
     content = pe.__data__
     shift = offset - first
     table_end = address + len(thunks) * width
-    is_name = _HINT_AND_NAME.match
     for name in names:
-        if address <= name <= table_end or not is_name(content, name + shift, end):
+        found = _HINT_AND_NAME.match(content, name + shift, end)
+        if not found or address <= name <= table_end:
             raise _Irregular
+        symbols.append(found[1])
+    return symbols

@@ -50,10 +50,12 @@ class ContainerLimits:
     """Like `members`, counted over all containers within one file."""
     member_bytes: int = 256 << 20
     mail_bytes: int = 64 << 20
+    list_bytes: int = 32 << 20
+    """The imports and sections of all its programs. They are held until the file is answered."""
 
 
 SCAN_LIMITS = ContainerLimits()
-COLLECTION_LIMITS = ContainerLimits(members=100_000, total_bytes=16 << 30)
+COLLECTION_LIMITS = ContainerLimits(members=100_000, total_bytes=16 << 30, list_bytes=512 << 20)
 
 
 class Budget:
@@ -63,6 +65,7 @@ class Budget:
         self.limits = limits
         self.bytes_left = limits.total_bytes
         self._members_left = limits.members
+        self._list_bytes_left = limits.list_bytes
         self._on_work = on_work
         self._work = 0
 
@@ -77,6 +80,12 @@ class Budget:
         if self._work >= _WORK_PER_NOTICE:
             self._on_work(self._work)
             self._work = 0
+
+    def spend_on_lists(self, size: int) -> None:
+        self._list_bytes_left -= size
+        if self._list_bytes_left < 0:
+            limit = mebibytes(self.limits.list_bytes)
+            raise BudgetExhaustedError(f"over the limit of {limit} of imports and sections")
 
     @property
     def too_much(self) -> str:

@@ -2,13 +2,28 @@
 
 import hashlib
 import mmap
+from bisect import bisect_right
+from itertools import accumulate
 from typing import BinaryIO
 
 import pefile
 
 from fedra.data.extraction import NOT_A_PROGRAM, PE_MAGIC, PE_SIGNATURE, Extraction, Failure, FailureKind
-from fedra.data.schema import DIRECTORY_FIELDS, DOS_HEADER, FILE_HEADER, OPTIONAL_HEADER
-from fedra.extractor.imports import count_imports
+from fedra.data.listings import pack
+from fedra.data.schema import (
+    DIRECTORY_FIELDS,
+    DLLS,
+    DOS_HEADER,
+    FILE_HEADER,
+    FUNCTIONS,
+    OPTIONAL_HEADER,
+    SECTIONS,
+)
+from fedra.extractor.imports import Import, read_imports
+from fedra.extractor.sections import list_sections
+
+MAX_LIST_BYTES = 256 << 10
+"""Of a list of names. Real programs stay far below it, and a hostile one could fill tens of megabytes."""
 
 _EXECUTABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_EXECUTE"]
 _WRITABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_WRITE"]
@@ -40,7 +55,7 @@ class _PE(pefile.PE):  # type: ignore[misc]
 
 
 def parse_file(file: BinaryIO) -> Extraction:
-    """Parse a file that is not empty. It is hashed in blocks, and only its headers stay in memory."""
+    """Parse a file that is not empty. It is read in blocks, and only its headers stay in memory."""
     file.seek(0)
     sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
@@ -59,7 +74,8 @@ def _parse(content: bytes | mmap.mmap, sha256: str) -> Extraction:
     try:
         with _PE(data=content, fast_load=True) as pe:
             fields = _headers(pe) | _sections(pe)
-            imports = count_imports(pe, fields["IMPORT_VA"]) if fields["IMPORT_VA"] else []
+            imports = read_imports(pe, fields["IMPORT_VA"]) if fields["IMPORT_VA"] else []
+            lists = {SECTIONS: pack(SECTIONS, list_sections(pe))}
     except pefile.PEFormatError as error:
         return Extraction(sha256, failure=Failure.permanent("damaged PE file", error.value))
     except MemoryError:
@@ -69,8 +85,29 @@ def _parse(content: bytes | mmap.mmap, sha256: str) -> Extraction:
         return Extraction(sha256, failure=Failure.permanent("damaged PE file", detail))
     flags = _flags(pe)
     if imports or "damaged-imports" not in flags:
-        fields |= {"NumberOfDLLs": len(imports), "TotalDLLCalls": sum(imports)}
-    return Extraction(sha256, fields, flags)
+        fields |= {"NumberOfDLLs": len(imports), "TotalDLLCalls": sum(len(one.symbols) for one in imports)}
+        names = _imported_names(imports)
+        kept = {field: _within_limit(listed) for field, listed in names.items()}
+        lists |= {field: pack(field, map(bytes.decode, listed)) for field, listed in kept.items()}
+        if kept != names:
+            flags += ("too-many-imports",)
+    return Extraction(sha256, fields, flags, lists=lists)
+
+
+def _imported_names(imports: list[Import]) -> dict[str, list[bytes]]:
+    functions = [symbol for one in imports for symbol in one.symbols if isinstance(symbol, bytes)]
+    return {DLLS: [one.dll for one in imports], FUNCTIONS: functions}
+
+
+def _within_limit(names: list[bytes]) -> list[bytes]:
+    """The longest names go first, so that a few hundred of them cannot crowd out those of Windows."""
+    punctuation = len('"",')
+    if sum(map(len, names)) + punctuation * len(names) < MAX_LIST_BYTES:
+        return names
+    shortest = sorted(dict.fromkeys(names), key=len)
+    sizes = list(accumulate(len(name) + punctuation for name in shortest))
+    fitting = bisect_right(sizes, MAX_LIST_BYTES - 1)
+    return shortest[:fitting] if fitting < len(shortest) else names
 
 
 def _older_kind(content: bytes | mmap.mmap) -> str | None:

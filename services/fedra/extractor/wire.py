@@ -18,6 +18,8 @@ END = b".\n"
 WORK = b"+"
 """Starts a line with a number of bytes that were unpacked, for which the worker gets more time."""
 
+_BETWEEN_PARTS = b"\t"
+"""Packed lists follow a reply as they are. JSON escapes any tab within them."""
 _HEADER = struct.Struct("<?QI")  # whether a path follows, or else content; its length; that of the options
 
 
@@ -59,15 +61,18 @@ def dump(found: Extraction) -> bytes:
     failed = failure and (failure.kind.name, failure.reason, failure.detail)
     # The usual fields go without their names, which would take most of the time.
     fields = list(found.fields.values()) if tuple(found.fields) == PE_FIELDS else found.fields
-    return json.dumps((found.sha256, fields, found.flags, failed, found.members)).encode() + b"\n"
+    head = json.dumps((found.sha256, fields, found.flags, failed, found.members, list(found.lists)))
+    return _BETWEEN_PARTS.join((head.encode(), *found.lists.values())) + b"\n"
 
 
 def load(line: bytes) -> Extraction:
-    sha256, fields, flags, failed, members = json.loads(line)
+    head, *packed = line.removesuffix(b"\n").split(_BETWEEN_PARTS)
+    sha256, fields, flags, failed, members, listed = json.loads(head)
     if isinstance(fields, list):
         fields = dict(zip(PE_FIELDS, fields, strict=True))
     failure = None
     if failed:
         kind, reason, detail = failed
         failure = Failure(FailureKind[kind], reason, detail)
-    return Extraction(sha256, fields, tuple(flags), failure, tuple(members))
+    lists = dict(zip(listed, packed, strict=True))
+    return Extraction(sha256, fields, tuple(flags), failure, tuple(members), lists)

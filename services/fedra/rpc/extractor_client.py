@@ -135,6 +135,7 @@ def _size(item: Path | bytes) -> int:
 def extraction_message(extraction: Extraction, file: int = 0) -> pb.Extraction:
     message = pb.Extraction(sha256=extraction.sha256, fields=extraction.fields, flags=extraction.flags)
     message.file = file
+    message.lists.update(extraction.lists)
     message.members.extend(map(valid_unicode, extraction.members))
     if failure := extraction.failure:
         message.error = failure.reason
@@ -149,5 +150,10 @@ def _extraction_from(message: pb.Extraction) -> Extraction:
         kind = _FAILURE_KINDS.get(message.error_kind, FailureKind.TRANSIENT)
         failure = Failure(kind, message.error, message.error_detail)
     return Extraction(
-        message.sha256, dict(message.fields), tuple(message.flags), failure, tuple(message.members)
+        message.sha256,
+        dict(message.fields),
+        tuple(message.flags),
+        failure,
+        tuple(message.members),
+        dict(message.lists),
     )

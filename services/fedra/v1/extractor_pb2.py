@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from fedra.v1 import common_pb2 as fedra_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x66\x65\x64ra/v1/extractor.proto\x12\x08\x66\x65\x64ra.v1\x1a\x15\x66\x65\x64ra/v1/common.proto\"\x81\x01\n\x13\x45xtractFilesRequest\x12\r\n\x05\x66iles\x18\x01 \x01(\r\x12\x1e\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x0f.fedra.v1.Chunk\x12\x11\n\tpasswords\x18\x03 \x03(\t\x12\x15\n\ris_collection\x18\x04 \x01(\x08\x12\x11\n\tis_frugal\x18\x05 \x01(\x08\"Y\n\x14\x45xtractFilesResponse\x12)\n\x0b\x65xtractions\x18\x01 \x03(\x0b\x32\x14.fedra.v1.Extraction\x12\x16\n\x0eschema_version\x18\x02 \x01(\r\"\x8a\x02\n\nExtraction\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x30\n\x06\x66ields\x18\x02 \x03(\x0b\x32 .fedra.v1.Extraction.FieldsEntry\x12\r\n\x05\x66lags\x18\x03 \x03(\t\x12\x12\n\x05\x65rror\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x0c\x65rror_detail\x18\x05 \x01(\t\x12)\n\nerror_kind\x18\x06 \x01(\x0e\x32\x15.fedra.v1.FailureKind\x12\x0f\n\x07members\x18\x07 \x03(\t\x12\x0c\n\x04\x66ile\x18\x08 \x01(\r\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x42\x08\n\x06_error*\xda\x01\n\x0b\x46\x61ilureKind\x12\x1c\n\x18\x46\x41ILURE_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13\x46\x41ILURE_KIND_NOT_PE\x10\x01\x12\x1b\n\x17\x46\x41ILURE_KIND_NO_CONTENT\x10\x02\x12\x1a\n\x16\x46\x41ILURE_KIND_TRANSIENT\x10\x03\x12\x1a\n\x16\x46\x41ILURE_KIND_PERMANENT\x10\x04\x12\x1b\n\x17\x46\x41ILURE_KIND_NEEDS_ROOM\x10\x05\x12\"\n\x1e\x46\x41ILURE_KIND_DAMAGED_CONTAINER\x10\x06\x32\x65\n\x10\x45xtractorService\x12Q\n\x0c\x45xtractFiles\x12\x1d.fedra.v1.ExtractFilesRequest\x1a\x1e.fedra.v1.ExtractFilesResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x66\x65\x64ra/v1/extractor.proto\x12\x08\x66\x65\x64ra.v1\x1a\x15\x66\x65\x64ra/v1/common.proto\"\x81\x01\n\x13\x45xtractFilesRequest\x12\r\n\x05\x66iles\x18\x01 \x01(\r\x12\x1e\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x0f.fedra.v1.Chunk\x12\x11\n\tpasswords\x18\x03 \x03(\t\x12\x15\n\ris_collection\x18\x04 \x01(\x08\x12\x11\n\tis_frugal\x18\x05 \x01(\x08\"Y\n\x14\x45xtractFilesResponse\x12)\n\x0b\x65xtractions\x18\x01 \x03(\x0b\x32\x14.fedra.v1.Extraction\x12\x16\n\x0eschema_version\x18\x02 \x01(\r\"\xe8\x02\n\nExtraction\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x30\n\x06\x66ields\x18\x02 \x03(\x0b\x32 .fedra.v1.Extraction.FieldsEntry\x12\r\n\x05\x66lags\x18\x03 \x03(\t\x12\x12\n\x05\x65rror\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x0c\x65rror_detail\x18\x05 \x01(\t\x12)\n\nerror_kind\x18\x06 \x01(\x0e\x32\x15.fedra.v1.FailureKind\x12\x0f\n\x07members\x18\x07 \x03(\t\x12\x0c\n\x04\x66ile\x18\x08 \x01(\r\x12.\n\x05lists\x18\t \x03(\x0b\x32\x1f.fedra.v1.Extraction.ListsEntry\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a,\n\nListsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x42\x08\n\x06_error*\xda\x01\n\x0b\x46\x61ilureKind\x12\x1c\n\x18\x46\x41ILURE_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13\x46\x41ILURE_KIND_NOT_PE\x10\x01\x12\x1b\n\x17\x46\x41ILURE_KIND_NO_CONTENT\x10\x02\x12\x1a\n\x16\x46\x41ILURE_KIND_TRANSIENT\x10\x03\x12\x1a\n\x16\x46\x41ILURE_KIND_PERMANENT\x10\x04\x12\x1b\n\x17\x46\x41ILURE_KIND_NEEDS_ROOM\x10\x05\x12\"\n\x1e\x46\x41ILURE_KIND_DAMAGED_CONTAINER\x10\x06\x32\x65\n\x10\x45xtractorService\x12Q\n\x0c\x45xtractFiles\x12\x1d.fedra.v1.ExtractFilesRequest\x1a\x1e.fedra.v1.ExtractFilesResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,16 +34,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EXTRACTION_FIELDSENTRY']._loaded_options = None
   _globals['_EXTRACTION_FIELDSENTRY']._serialized_options = b'8\001'
-  _globals['_FAILUREKIND']._serialized_start=554
-  _globals['_FAILUREKIND']._serialized_end=772
+  _globals['_EXTRACTION_LISTSENTRY']._loaded_options = None
+  _globals['_EXTRACTION_LISTSENTRY']._serialized_options = b'8\001'
+  _globals['_FAILUREKIND']._serialized_start=648
+  _globals['_FAILUREKIND']._serialized_end=866
   _globals['_EXTRACTFILESREQUEST']._serialized_start=62
   _globals['_EXTRACTFILESREQUEST']._serialized_end=191
   _globals['_EXTRACTFILESRESPONSE']._serialized_start=193
   _globals['_EXTRACTFILESRESPONSE']._serialized_end=282
   _globals['_EXTRACTION']._serialized_start=285
-  _globals['_EXTRACTION']._serialized_end=551
-  _globals['_EXTRACTION_FIELDSENTRY']._serialized_start=496
-  _globals['_EXTRACTION_FIELDSENTRY']._serialized_end=541
-  _globals['_EXTRACTORSERVICE']._serialized_start=774
-  _globals['_EXTRACTORSERVICE']._serialized_end=875
+  _globals['_EXTRACTION']._serialized_end=645
+  _globals['_EXTRACTION_FIELDSENTRY']._serialized_start=544
+  _globals['_EXTRACTION_FIELDSENTRY']._serialized_end=589
+  _globals['_EXTRACTION_LISTSENTRY']._serialized_start=591
+  _globals['_EXTRACTION_LISTSENTRY']._serialized_end=635
+  _globals['_EXTRACTORSERVICE']._serialized_start=868
+  _globals['_EXTRACTORSERVICE']._serialized_end=969
 # @@protoc_insertion_point(module_scope)

@@ -142,6 +142,26 @@ class Extraction(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ListsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SHA256_FIELD_NUMBER: _builtins.int
     FIELDS_FIELD_NUMBER: _builtins.int
     FLAGS_FIELD_NUMBER: _builtins.int
@@ -150,6 +170,7 @@ class Extraction(_message.Message):
     ERROR_KIND_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
     FILE_FIELD_NUMBER: _builtins.int
+    LISTS_FIELD_NUMBER: _builtins.int
     sha256: _builtins.str
     error: _builtins.str
     """Why it has no fields. It never names or quotes the file."""
@@ -168,6 +189,10 @@ class Extraction(_message.Message):
     def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For something within the file, the names on the way in."""
 
+    @_builtins.property
+    def lists(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
+        """The fields "dlls[]", "functions[]" and "sections[]", each as a JSON array."""
+
     def __init__(
         self,
         *,
@@ -179,10 +204,11 @@ class Extraction(_message.Message):
         error_kind: Global___FailureKind.ValueType = ...,
         members: _abc.Iterable[_builtins.str] | None = ...,
         file: _builtins.int = ...,
+        lists: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error", "error_detail", b"error_detail", "error_kind", b"error_kind", "fields", b"fields", "file", b"file", "flags", b"flags", "members", b"members", "sha256", b"sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "error", b"error", "error_detail", b"error_detail", "error_kind", b"error_kind", "fields", b"fields", "file", b"file", "flags", b"flags", "lists", b"lists", "members", b"members", "sha256", b"sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
     _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
