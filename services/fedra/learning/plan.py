@@ -61,6 +61,8 @@ class Plan(BaseModel):
     """Ransomware whose likeliest family is less likely than this gets the family `unknown`."""
     covered: tuple[str, ...] = ()
     """The unusual kinds of PE file for which there was ransomware to learn from."""
+    baseline: str | None = Field(default=None, pattern="^[0-9a-f]{64}$", exclude_if=lambda one: one is None)
+    """The digest of the clean baseline that the run trains against."""
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -10,6 +10,7 @@ from fedra.data.labels import Classes
 from fedra.data.samples import Samples
 from fedra.data.schema import PE_FIELDS, canonical_name, is_pe
 from fedra.errors import SettingsError, explain
+from fedra.learning.baseline import Baseline
 from fedra.learning.encoders import NumericEncoder, PeHeaderEncoder, ScalingEncoder
 from fedra.learning.model import Model, covered_kinds
 from fedra.learning.model_file import MAX_MODEL_BYTES
@@ -152,7 +153,9 @@ def start_from(parent: Model, classes: Classes) -> tuple[Plan, Vector]:
     return parent.plan.model_copy(update={"classes": classes, "network": network}), weights
 
 
-def first_model(run: RunSettings, reference: Samples | None, parent: Model | None) -> Model:
+def first_model(
+    run: RunSettings, reference: Samples | None, parent: Model | None, baseline: Baseline | None = None
+) -> Model:
     """A run's plan, with the weights that the defence's warm-up starts from."""
     classes = run.classes or _known_classes(reference, parent)
     if parent:
@@ -165,6 +168,8 @@ def first_model(run: RunSettings, reference: Samples | None, parent: Model | Non
         if plan.network.max_bytes > MAX_MODEL_BYTES:
             raise SettingsError(f"the model would be larger than {MAX_MODEL_BYTES >> 20} MiB")
         weights = plan.network.initial(run.seed)
+    if plan.recipe == "default" and plan.judges_files:
+        plan = plan.model_copy(update={"baseline": baseline and baseline.digest})
     if run.epochs is not None:
         plan = plan.with_epochs(run.epochs)
     return Model(plan, weights)

@@ -11,7 +11,6 @@ from fedra.data.labels import UNKNOWN
 from fedra.data.samples import Samples
 from fedra.errors import ModelError
 from fedra.learning.model import Model, probability
-from fedra.learning.plan import Plan
 
 EDGES = np.linspace(-16, 16, 129)
 """The margins at which histogram bins meet. The first and the last bin are open-ended."""
@@ -42,7 +41,7 @@ class Report:
 
     @classmethod
     def of(cls, model: Model, held_out: Samples) -> Self:
-        predictions = model.predict(held_out.values)
+        predictions = model.predict_samples(held_out)
         bins = np.digitize(predictions.margins, EDGES)
         clean = held_out.benign
         unnamed = held_out.labels == UNKNOWN  # for these, any family is right
@@ -54,12 +53,13 @@ class Report:
         )
 
 
-def choose_threshold(plan: Plan, reports: Sequence[Report]) -> float:
+def choose_threshold(model: Model, reports: Sequence[Report]) -> float:
     """The median of the thresholds that the sites need for the plan's false-alarm rate.
 
     Every site has one vote, whatever its counts, and a site without clean samples votes for the lowest
     threshold. While fewer than half lie, the result lies between two honest votes.
     """
+    plan = model.plan
     if plan.false_alarms is None or not reports:
         return plan.lowest_threshold
     votes = [_needed(report.clean, plan.false_alarms) for report in reports]

@@ -204,7 +204,7 @@ def accepted_reports(answers: Answers, verdicts: Sequence[Verdict]) -> list[Repo
 def finalise_model(plan: Plan, weights: Vector, answers: Answers, verdicts: Sequence[Verdict]) -> Model:
     """The model, with the threshold and the figures that follow from the accepted sites' reports on it."""
     reports = accepted_reports(answers, verdicts)
-    threshold = choose_threshold(plan, reports)
+    threshold = choose_threshold(Model(plan, weights), reports)
     return Model(plan, weights, threshold, combine(reports, threshold))
 
 

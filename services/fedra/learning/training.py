@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.optim.adam import adam
 
 from fedra.data.labels import BENIGN_TARGET
+from fedra.data.listings import NO_LISTINGS, Listings
 from fedra.data.samples import Values
 from fedra.learning.encoders import SPOOFABLE_FLAGS, Inputs, PeHeaderEncoder
 from fedra.learning.local import Assignment, Contribution, LocalData
@@ -161,7 +162,9 @@ def loss(plan: Plan, outputs: Tensor, targets: Tensor) -> Tensor:
     return detection + naming / len(targets)
 
 
-def train(plan: Plan, weights: Vector, values: Values, targets: Targets, seed: int) -> Vector:
+def train(
+    plan: Plan, weights: Vector, values: Values, targets: Targets, seed: int, listings: Listings = NO_LISTINGS
+) -> Vector:
     """One round of a site's training, from raw fields. Only a bounded number of rows is encoded at a time."""
     trained = weights.copy()
     if plan.training.epochs and len(targets):

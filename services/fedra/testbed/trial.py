@@ -11,6 +11,7 @@ from fedra.data.reader import DEFAULT_PASSWORDS, ReadOptions
 from fedra.defense.rule import check_defense
 from fedra.errors import DataError, SettingsError, explain
 from fedra.extractor.local import load_samples
+from fedra.learning import baseline as baselines
 from fedra.learning.local import LocalData
 from fedra.learning.model import Model
 from fedra.learning.plan import Plan
@@ -47,6 +48,7 @@ class Trial(BaseModel):
     defense: str = "default"
     seed: int = Field(default=0, ge=0, le=1 << 32)
     sites_per_round: int | None = Field(default=None, ge=1, exclude_if=lambda count: count is None)
+    baseline: str = Field(default=baselines.SHIPPED, exclude_if=lambda choice: choice == baselines.SHIPPED)
     passwords: tuple[str, ...] = Field(default=DEFAULT_PASSWORDS, exclude=True)
 
     @classmethod
@@ -128,7 +130,7 @@ class Trial(BaseModel):
 
     def first_model(self, layout: Layout) -> Model:
         """As the defense service would make it."""
-        return first_model(self.run_settings(layout), layout.reference, None)
+        return first_model(self.run_settings(layout), layout.reference, None, baselines.chosen(self.baseline))
 
     def describe_poisoning(self) -> str:
         return (
