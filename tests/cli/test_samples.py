@@ -83,7 +83,7 @@ def test_extracted_records_are_the_same_samples_as_their_files(tmp_path, setting
     with open_store(settings) as store:
         values, revision = store.samples(PE_FIELDS, Classes(families=["any"])).samples.values, store.revision
         assert fedra_json("import", "akira=lab")["known"] == {"akira": 2}
-        assert store.revision == revision
+        assert (store.revision == revision) == (form == "jsonl")  # the files add the lists that a table lacks
         assert np.array_equal(store.samples(PE_FIELDS, Classes(families=["any"])).samples.values, values)
 
 

@@ -1,9 +1,10 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from fedra.data.reader import ReadOptions
-from fedra.data.schema import PE_FIELDS
+from fedra.data.schema import PE_FIELDS, RECORD_FIELDS
 from fedra.errors import DataError
 from fedra.extractor.local import load_samples
 from fedra.testbed import synthetic
@@ -19,19 +20,22 @@ def test_a_folder_gives_its_samples_and_says_what_it_could_not_use(folder):
     (folder / "benign" / "notes.txt").write_text("hello")
     said = []
     loaded, expected = load_samples([str(folder)], say=said.append), synthetic.samples(0, 2, 6)
-    assert loaded.fields == PE_FIELDS
+    assert loaded.fields == RECORD_FIELDS
+    loaded = loaded.select(expected.fields)
     assert sorted(zip(loaded.labels, loaded.values.tolist(), strict=True)) == sorted(
         zip(expected.labels, expected.values.tolist(), strict=True)
     )
     assert [line for line in said if "notes.txt: neither a PE file" in line]
 
 
-def test_a_table_and_a_folder_join_on_the_fields_that_they_share(folder, tmp_path):
+def test_a_table_and_a_folder_keep_the_fields_of_both(folder, tmp_path):
     fields = ("NumberOfSections", "SizeOfCode", "AddressOfEntryPoint", "SizeOfImage")
     rows = "".join(f"{n},{n * 512},{n + 4096},{n * 8192},locky\n" for n in range(3, 8))
     (tmp_path / "table.csv").write_text(f"{','.join(fields)},family\n{rows}")
     loaded = load_samples([str(tmp_path / "table.csv"), f"Goodware={folder / 'benign'}"])
-    assert set(loaded.fields) == set(fields)
+    assert set(loaded.fields) >= set(PE_FIELDS)
+    has_machine = ~np.isnan(loaded.select(["Machine"]).values[:, 0])
+    assert has_machine.tolist() == loaded.benign.tolist()
     assert Counter(loaded.labels.tolist()) == {"locky": 5, "benign": 6}
 
 

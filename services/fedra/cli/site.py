@@ -217,7 +217,7 @@ def _list_files(store: "SampleStore", label: str | None, conflicts: bool, json: 
         for sha256, entry in store.entries():
             if (label and label not in entry.labels) or (conflicts and len(entry.labels) < 2):
                 continue
-            notes = {"corrected": bool(entry.correction), "hash_only": not entry.values}
+            notes = {"corrected": bool(entry.correction), "hash_only": not entry.has_fields}
             if json:
                 emit(dumps({"sha256": sha256, "labels": entry.labels, "name": entry.name or None} | notes))
             else:
@@ -244,7 +244,7 @@ def label_samples(
     with _open_site(home, passwords) as (settings, store):
         entries = label_files(settings, store, files, label, new_family)
     _say_counts(settings, {label: len(entries)})
-    absent = [sha256 for sha256, entry in entries.items() if not entry.values]
+    absent = [sha256 for sha256, entry in entries.items() if not entry.has_fields]
     sentence = f"Labelled {len(entries):,} as {label}."
     if absent:
         sentence += f" Of {len(absent):,} the site has only the hash: to train on a file, name the file."

@@ -24,10 +24,16 @@ _ENOUGH_ROWS = 50
 _NEARLY_ALL = 0.99
 
 
-def distinct(samples: Samples, say: Callable[[str], None]) -> Samples:
-    """Each row once, in order. Equal rows under different labels are reported and stay, once per label."""
+def distinct(
+    samples: Samples, say: Callable[[str], None], has_fuller: NDArray[np.bool_] | None = None
+) -> Samples:
+    """Each row once, in order. Equal rows under different labels are reported and stay, once per label.
+
+    `has_fuller` marks the rows that another row repeats with more fields.
+    """
     hashes = row_hashes(samples.values)
-    kept = first_occurrences(hashes, samples.labels)
+    rows = np.arange(len(samples)) if has_fuller is None else np.flatnonzero(~has_fuller)
+    kept = rows[first_occurrences(hashes[rows], samples.labels[rows])]
     repeats = len(samples) - len(kept)
     if repeats:
         say(f"{repeats:,} of {len(samples):,} samples repeat another and count once")

@@ -6,24 +6,22 @@ importer puts that into its store, and `read_data` gathers it in memory for ever
 
 import os
 import stat
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from enum import Enum, auto
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, NoReturn, Self
-
-import numpy as np
 
 from fedra.batching import batches
 from fedra.data.cleaning import distinct, refuse_leaks
 from fedra.data.extraction import Failure, FailureKind, Parsed, Place, Unanalysed
+from fedra.data.joining import Part, fuller_elsewhere, join_parts
 from fedra.data.labels import UNLABELLED, Classes, checked_label, describe_counts, label_names
-from fedra.data.records import Record, as_samples, holds_records, is_json_lines, read_records
+from fedra.data.records import Record, first_keys, holds_records, is_json_lines, read_records
 from fedra.data.samples import Samples
-from fedra.data.schema import MIN_PE_FIELDS, is_pe, name_key
+from fedra.data.schema import MIN_PE_FIELDS, is_pe, list_field, name_key
 from fedra.data.workbooks import is_workbook
 from fedra.errors import DataError
 from fedra.files import is_gzipped, list_folder, walk
@@ -34,7 +32,9 @@ DEFAULT_PASSWORDS = ("infected",)
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload")
 """What browsers and file transfer programs call a file until it is whole."""
 _TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet")
+_RECORDS_SUFFIXES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
 _SOURCES_PER_GROUP = 256
+_RECORDS_PER_PART = 4096
 _NO_LABEL = Failure.permanent("no label: put it in a label's folder, or give LABEL=PATH")
 
 ParseFiles = Callable[[Iterable[tuple[str, Path]], Sequence[str]], Iterator[Parsed | Unanalysed]]
@@ -50,11 +50,15 @@ class ReadOptions:
     ignore_columns: Sequence[str] = ()
     passwords: Sequence[str] = DEFAULT_PASSWORDS
     fields: Sequence[str] = ()
-    """A model's fields, which every source must have. Without them, all features are read."""
+    """A model's fields. A table must have all but the lists. Without them, all features are read."""
     by_hash: bool = False
     """Whether samples are known by their hash, as at a site. A file may then get its label from elsewhere."""
     other_data: Sequence[str] = ()
     """DATA that the same command reads apart. An ignored column may be in that alone."""
+
+    @property
+    def ignored_lists(self) -> set[str]:
+        return set(filter(None, map(list_field, self.ignore_columns)))
 
 
 class Stamp(NamedTuple):
@@ -94,6 +98,11 @@ class Source(NamedTuple):
     @property
     def has_table_suffix(self) -> bool:
         return self.path.lower().endswith(_TABLE_SUFFIXES)
+
+    @property
+    def may_be_records(self) -> bool:
+        """Whether its name suggests records. Any other file is taken for records only if it clearly is."""
+        return self.named or self.path.lower().endswith(_RECORDS_SUFFIXES)
 
     def is_unchanged(self) -> bool:
         """A file that is gone has not changed: people delete ransomware as soon as they can."""
@@ -159,7 +168,7 @@ class Form(Enum):
     FILES = auto()
     """A PE file, a container, or something of no use."""
     RECORDS = auto()
-    """The output of `fedra extract`."""
+    """The output of `fedra extract`, or lines like it."""
     TABLE = auto()
 
 
@@ -177,9 +186,10 @@ class Content:
 
     def records(self) -> Iterator[Record]:
         """Each with its own label if it has one, or else with the source's."""
-        records: Iterable[Record] = self.parsed
+        ignored = self.options.ignored_lists
+        records: Iterable[Record] = (record.without_lists(ignored) for record in self.parsed)
         if self.form is Form.RECORDS:
-            records = read_records(Path(self.source.path), self.options.label_column)
+            records = read_records(Path(self.source.path), self.options.label_column, ignored)
         return (record._replace(label=record.label or self.source.label) for record in records)
 
     def table(self) -> Samples:
@@ -235,7 +245,9 @@ def _form_of(content: Content) -> Form:
     if content.parsed:
         return Form.FILES
     plain = all(item.failure.kind is FailureKind.NOT_PE and not item.place.members for item in content.unused)
-    if plain and holds_records(path):
+    if (plain or is_gzipped(path)) and holds_records(path, source.may_be_records):
+        return Form.RECORDS
+    if source.must_be_table and is_json_lines(path):
         return Form.RECORDS
     has_bad_member = any(item.place.members and item.verdict == "error" for item in content.unused)
     if not source.may_be_table or has_bad_member:
@@ -260,6 +272,8 @@ def _column_keys(source: Source, options: ReadOptions) -> set[str] | None:
     from fedra.data.tables import column_keys
 
     try:
+        if is_json_lines(Path(source.path)):
+            return first_keys(Path(source.path))
         return column_keys(Path(source.path), label_names(options.label_column))
     except (DataError, OSError):
         return None
@@ -267,13 +281,14 @@ def _column_keys(source: Source, options: ReadOptions) -> set[str] | None:
 
 def refuse_unknown_columns(data: Sequence[str], options: ReadOptions) -> None:
     """Stop at an ignored column that no table has: the one that was meant would stay in."""
-    unknown = {name_key(name): name for name in options.ignore_columns if not is_pe([name])}
+    others = [name for name in options.ignore_columns if not is_pe([name]) and not list_field(name)]
+    unknown = {name_key(name): name for name in others}
     if not unknown:
         return
     arguments = dict.fromkeys([*data, *options.other_data])
     sources = (source for argument in arguments for source in find_sources(argument, Path(), True, _refuse))
     met: set[str] = set()
-    for source in (source for source in sources if source.may_be_table):
+    for source in (source for source in sources if source.may_be_table or source.may_be_records):
         columns = _column_keys(source, options)
         if columns is None and source.must_be_table:
             return  # reading it will say what is wrong
@@ -292,17 +307,18 @@ def read_data(
     say: Callable[[str], None],
     classes: Classes | None = None,
 ) -> Samples:
-    """The distinct samples of all arguments, with the fields that all of them have.
+    """The distinct samples of all arguments, under the fields that `join_parts` gives them.
 
     `say` hears the counts, and what was left out. With `classes`, labels are resolved through their aliases.
     """
     refuse_unknown_columns(data, options)
-    parts = [part for argument in data for part in _read_argument(argument, options, parse, say)]
-    samples = Samples.join(_without_disputed_files(parts, say))
-    if classes:
-        samples = samples.resolved(classes)
+    listings: dict[int, bytes] = {}
+    parts = [part for argument in data for part in _read_argument(argument, options, parse, say, listings)]
+    joined, schemas, hashes = join_parts(parts, options.fields, say)
+    samples = joined.resolved(classes) if classes else joined
     unlabelled = int((samples.labels == UNLABELLED).sum())
-    samples = distinct(samples.labelled(), say)
+    has_fuller = fuller_elsewhere(samples, schemas, hashes)
+    samples = distinct(samples.labelled(), say, has_fuller[samples.labels != UNLABELLED])
     say(describe_counts({**samples.counts(), UNLABELLED: unlabelled}))
     if not len(samples):
         raise DataError("no sample has a label")
@@ -311,33 +327,23 @@ def read_data(
     return samples
 
 
-class _Part(NamedTuple):
-    """Samples from one source, with their files' hashes. A table's rows have none."""
-
-    samples: Samples
-    hashes: Sequence[str] = ()
-
-
 def _read_argument(
-    argument: str, options: ReadOptions, parse: ParseFiles, say: Callable[[str], None]
-) -> list[_Part]:
-    parts: list[_Part] = []
+    argument: str,
+    options: ReadOptions,
+    parse: ParseFiles,
+    say: Callable[[str], None],
+    listings: dict[int, bytes],
+) -> list[Part]:
+    parts: list[Part] = []
     left_out = _LeftOut()
     for group in read_sources(find_sources(argument, Path(), True, _refuse), options, parse):
-        labelled = []
         for content in group:
             if content.form is Form.TABLE:
                 parts += _table_parts(content, say)
             for item in content.unused:
                 left_out.add(content.source.label, item.failure, str(item.place))
-            for record in content.records():
-                if record.label:
-                    labelled.append(record)
-                else:
-                    left_out.add(None, _NO_LABEL, record.name)
-        hashes = (record.sha256 for record in labelled)
-        for block in as_samples(labelled):
-            parts.append(_Part(_wanted_fields(block, options), list(islice(hashes, len(block)))))
+        for records in batches(_labelled_records(group, left_out), _RECORDS_PER_PART):
+            parts.append(Part.of_records(records, options.fields, options.ignore_columns, listings))
     for line in left_out.lines():
         say(line)
     if not parts:
@@ -347,10 +353,18 @@ def _read_argument(
     return parts
 
 
-def _table_parts(content: Content, say: Callable[[str], None]) -> list[_Part]:
+def _labelled_records(contents: list[Content], left_out: "_LeftOut") -> Iterator[Record]:
+    for record in (record for content in contents for record in content.records()):
+        if record.label:
+            yield record
+        else:
+            left_out.add(None, _NO_LABEL, record.name)
+
+
+def _table_parts(content: Content, say: Callable[[str], None]) -> list[Part]:
     """A bad table in a folder fails alone, as a bad file does: it may be no more than the folder's index."""
     try:
-        return [_Part(content.table())]
+        return [Part.of_table(content.table())]
     except DataError as error:
         if content.source.named:
             raise
@@ -358,35 +372,8 @@ def _table_parts(content: Content, say: Callable[[str], None]) -> list[_Part]:
         return []
 
 
-def _without_disputed_files(parts: list[_Part], say: Callable[[str], None]) -> list[Samples]:
-    """A file under two labels is held back, as at a site: one of them is wrong."""
-    labels: defaultdict[str, set[str]] = defaultdict(set)
-    for samples, hashes in parts:
-        for sha256, label in zip(hashes, samples.labels, strict=bool(hashes)):
-            labels[sha256].add(label)
-    disputed = {sha256 for sha256, given in labels.items() if len(given - {UNLABELLED}) > 1}
-    if not disputed:
-        return [part.samples for part in parts]
-    example = min(disputed)
-    say(
-        f"Left out {len(disputed):,} files that have two labels, "
-        f"such as {example}: {' and '.join(sorted(labels[example]))}"
-    )
-    return [
-        samples.take(np.array([sha256 not in disputed for sha256 in hashes])) if hashes else samples
-        for samples, hashes in parts
-    ]
-
-
 def _refuse(problem: str) -> NoReturn:
     raise DataError(problem)
-
-
-def _wanted_fields(samples: Samples, options: ReadOptions) -> Samples:
-    ignored = set(map(name_key, options.ignore_columns))
-    return samples.select(
-        options.fields or [name for name in samples.fields if name_key(name) not in ignored]
-    )
 
 
 class _LeftOut:

@@ -18,7 +18,7 @@ from fedra.errors import DataError
 Values = NDArray[np.float64]
 """One row per sample and one column per field. NaN is a missing value."""
 
-_BUILD_FIELDS = ("SizeOfCode", "AddressOfEntryPoint")
+BUILD_FIELDS = ("SizeOfCode", "AddressOfEntryPoint")
 _HASH_BLOCK_ROWS = 512
 _COLUMNS_AT_ONCE = 8
 
@@ -55,10 +55,15 @@ def mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return bits ^ (bits >> np.uint64(31))
 
 
+def labelled_hashes(hashes: NDArray[np.uint64], labels: NDArray[np.str_]) -> NDArray[np.uint64]:
+    """Hashes that two of these rows share only under the same label."""
+    label_codes = np.searchsorted(np.unique(labels), labels).astype(np.uint64)
+    return hashes ^ mix(label_codes)
+
+
 def first_occurrences(hashes: NDArray[np.uint64], labels: NDArray[np.str_]) -> NDArray[np.intp]:
     """The positions of the rows whose hash no earlier row has under the same label."""
-    label_codes = np.searchsorted(np.unique(labels), labels).astype(np.uint64)
-    _, first = np.unique(hashes ^ mix(label_codes), return_index=True)
+    _, first = np.unique(labelled_hashes(hashes, labels), return_index=True)
     return np.sort(first)
 
 
@@ -94,6 +99,11 @@ class Samples:
     def benign(self) -> NDArray[np.bool_]:
         """Which rows are benign. Where a run has aliases, ask this of `resolved` samples."""
         return np.asarray(self.labels == BENIGN)
+
+    @property
+    def list_columns(self) -> NDArray[np.bool_]:
+        """Which fields are lists."""
+        return np.array([name in LIST_FIELDS for name in self.fields], dtype=bool)
 
     def resolved(self, classes: Classes) -> Self:
         """The same samples, with each alias replaced by its class's name."""
@@ -147,9 +157,9 @@ class Samples:
 
     def groups(self) -> NDArray[np.uint64]:
         """A key that near-duplicates share: builds of one program for PE files, else equal rows."""
-        if not self.has(_BUILD_FIELDS).all():
+        if not self.has(BUILD_FIELDS).all():
             return row_hashes(self.values)
-        builds = self.select(_BUILD_FIELDS).values
+        builds = self.select(BUILD_FIELDS).values
         keys = row_hashes(builds)
         no_build = np.isnan(builds).all(axis=1)  # a gap in common is no build in common
         keys[no_build] = row_hashes(self.values[no_build])
@@ -169,16 +179,21 @@ class Samples:
         fields = [name for name in parts[0].fields if name_key(name) in shared]
         if not fields:
             raise DataError("the data sources have no field in common")
-        return cls(
-            tuple(fields),
-            np.concatenate([part.select(fields).values for part in parts]),
-            np.concatenate([part.labels for part in parts]),
-            {key: packed for part in parts for key, packed in part.listings.items()},
-        )
+        listings: dict[int, bytes] = {}
+        values = np.concatenate([part.select(fields).entered(listings).values for part in parts])
+        return cls(tuple(fields), values, np.concatenate([part.labels for part in parts]), listings)
+
+    def entered(self, listings: dict[int, bytes]) -> Self:
+        """The same samples with their lists added to `listings`, which then holds each list once."""
+        values = self.values
+        for key, packed in self.used_listings().items():
+            if listings.setdefault(key, packed) != packed:
+                values = np.where(self.list_columns & (self.values == key), enter(listings, packed), values)
+        return replace(self, values=values, listings=listings)
 
     def used_listings(self) -> dict[int, bytes]:
         """The lists that these rows have, and no others: what is to be stored with them."""
-        keys = self.values[:, [name in LIST_FIELDS for name in self.fields]]
+        keys = self.values[:, self.list_columns]
         return {key: self.listings[key] for key in np.unique(keys[~np.isnan(keys)]).astype(int).tolist()}
 
 

@@ -70,6 +70,19 @@ def canonical_name(name: str) -> str:
     return _PE_NAMES.get(name_key(name), name)
 
 
+def in_record_order(fields: Iterable[str]) -> tuple[str, ...]:
+    """These fields once each, in a record's spelling and order. Those that no record has today come last."""
+    given = dict.fromkeys(map(canonical_name, fields))
+    known = [name for name in RECORD_FIELDS if name in given]
+    return (*known, *(name for name in given if not is_pe([name])))
+
+
+def list_field(name: str) -> str | None:
+    """The field that a record's key names, if that is a list: `DLLs` is `dlls[]`."""
+    field = f"{name_key(name).removesuffix('[]')}[]"
+    return field if field in LIST_FIELDS else None
+
+
 def is_pe(fields: Iterable[str]) -> bool:
     """Whether a PE file has all of these fields, so that a model of them can judge files."""
     return all(name_key(name) in _PE_NAMES for name in fields)

@@ -12,7 +12,7 @@ from fedra.data.label_columns import LabelColumn, disagreement
 from fedra.data.labels import BENIGN, LABEL_COLUMNS, UNKNOWN, normalise
 from fedra.data.records import HASH_COLUMNS
 from fedra.data.samples import Samples, Values
-from fedra.data.schema import MIN_PE_FIELDS, PE_FIELDS, name_key
+from fedra.data.schema import LIST_FIELDS, MIN_PE_FIELDS, PE_FIELDS, name_key
 from fedra.data.sheets import Block, Sheet, open_sheet, some
 from fedra.data.values import ValueReader
 from fedra.errors import DataError
@@ -28,7 +28,7 @@ def read_samples(
     fields: Sequence[str] = (),
     label: str | None = None,
 ) -> Samples:
-    """Read a labelled table: a model's `fields` if given, or else all its features.
+    """Read a labelled table: a model's `fields` but for lists, or else all its features.
 
     In a PE table only known fields are features. A column without any value is no feature. `label` is for
     a table without a column of labels. Rows may be `UNLABELLED`.
@@ -38,7 +38,8 @@ def read_samples(
     ignored = set(map(name_key, ignore))
     labels = _Labels(sheet, [name for name in label_names if name_key(name) not in ignored], label)
     if fields:
-        return _read_labelled(sheet, _needed_columns(sheet, fields), labels)[0]
+        numbers = [name for name in fields if name not in LIST_FIELDS]  # no table has lists
+        return _read_labelled(sheet, _needed_columns(sheet, numbers or fields), labels)[0]
     if labels.column is not None:
         ignored.add(name_key(sheet.names[labels.column]))
     columns = _feature_columns(sheet, ignored)

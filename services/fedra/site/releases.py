@@ -104,7 +104,7 @@ class ReleaseInstaller:
             clean = self._store.benign_samples(model.plan.fields, model.plan.classes)
         except DataError:  # the site has none to judge by
             return None
-        alarms = int(model.predict(clean.values).flagged.sum())
+        alarms = int(model.predict_samples(clean).flagged.sum())
         if alarms > max(self._settings.max_false_alarms * len(clean), _CHANCE_ALARMS):
             return f"it flags {alarms} of the site's {len(clean)} clean samples (setting max_false_alarms)"
         return None

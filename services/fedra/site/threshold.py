@@ -16,6 +16,7 @@ from fedra.learning.model import Model
 from fedra.site.releases import installed_release
 from fedra.site.settings import SiteSettings
 from fedra.site.store.encrypted import EncryptedStore
+from fedra.site.store.payloads import join_listings, split_listings
 from fedra.site.store.samples import SampleStore
 from fedra.site.training import local_data
 
@@ -33,7 +34,7 @@ class Calibration:
     clean: Samples
 
     def scores(self, model: Model) -> Values:
-        return model.predict(self.clean.padded(model.plan.fields).values).scores
+        return model.predict_samples(self.clean.padded(model.plan.fields)).scores
 
     def applied(self, model: Model) -> Model:
         """The model with the lowest threshold that keeps the rate, and no lower than its recipe allows."""
@@ -81,15 +82,10 @@ def fit(
     settings: SiteSettings, store: SampleStore, model: Model, records: Sequence[Record], false_alarms: float
 ) -> None:
     """Keep a calibration. It leaves out repeats, and files that train or are not labelled as clean."""
-    blocks = list(
-        as_samples([record._replace(label=BENIGN) for record in _fair(settings, store, model, records)])
-    )
-    count = 0
-    if blocks:
-        clean = Samples.join(blocks)
-        _, distinct = np.unique(row_hashes(clean.values), return_index=True)
-        clean = clean.take(distinct[:MAX_FILES])
-        count = len(clean)
+    clean = as_samples([record._replace(label=BENIGN) for record in _fair(settings, store, model, records)])
+    _, distinct = np.unique(row_hashes(clean.values), return_index=True)
+    clean = clean.take(distinct[:MAX_FILES])
+    count = len(clean)
     needed = math.ceil(1 / false_alarms)
     if count < needed:
         raise DataError(
@@ -108,10 +104,11 @@ def _fair(
     held_out_hashes = set(row_hashes(held_out.values[held_out.benign]).tolist())
 
     def is_fair(record: Record) -> bool:
-        labels = {plan.classes.resolve(label) for label in store.entry(record.sha256).labels}
+        entry = store.entry(record.sha256)
+        labels = {plan.classes.resolve(label) for label in entry.labels}
         if labels != {BENIGN}:
             return not labels
-        row = next(as_samples([record])).padded(plan.fields)
+        row = as_samples([entry.as_record(record.sha256)]).padded(plan.fields)
         return row_hashes(row.values).item() in held_out_hashes
 
     return list(filter(is_fair, records))
@@ -120,7 +117,7 @@ def _fair(
 def compare(settings: SiteSettings, store: SampleStore, model: Model) -> Comparison:
     calibration = load(store.records)
     held_out = _held_out(settings, store, model)
-    ransomware = model.predict(held_out.values[~held_out.benign]).scores
+    ransomware = model.predict_samples(held_out.take(~held_out.benign)).scores
     clean = calibration.scores(model) if calibration else np.empty(0)
 
     def effect(threshold: float) -> Effect:
@@ -147,8 +144,9 @@ def save(records: EncryptedStore, calibration: Calibration | None) -> None:
         if calibration is None:
             records.delete("state", "calibration")
         else:
-            head = json.dumps({"false_alarms": calibration.false_alarms, "fields": calibration.clean.fields})
-            records.put("state", "calibration", head.encode() + b"\0" + calibration.clean.values.tobytes())
+            clean = calibration.clean
+            head = {"false_alarms": calibration.false_alarms, "fields": clean.fields, "files": len(clean)}
+            records.put("state", "calibration", json.dumps(head).encode() + b"\0" + join_listings(clean))
         records.put("state", "calibration revision", secrets.token_bytes(16))
 
 
@@ -156,11 +154,11 @@ def load(records: EncryptedStore) -> Calibration | None:
     content = records.get_intact("state", "calibration")
     if content is None:
         return None
-    head, _, packed = content.partition(b"\0")
+    head, _, payload = content.partition(b"\0")
     about = json.loads(head)
-    values = unpack_values(packed, about["fields"])
+    files = about.get("files") or len(unpack_values(payload, about["fields"]))  # an older one has no lists
     return Calibration(
-        about["false_alarms"], Samples(tuple(about["fields"]), values, np.full(len(values), BENIGN))
+        about["false_alarms"], split_listings(payload, about["fields"], np.full(files, BENIGN))
     )
 
 

@@ -92,7 +92,7 @@ def _known_labels(settings: SiteSettings, store: SampleStore) -> set[str]:
 
 def _holds(store: SampleStore, sha256: str) -> bool:
     entry = store.entry(sha256)
-    return bool(entry.labels or entry.values) or entry.forgotten or entry.damaged
+    return bool(entry.labels or entry.has_fields) or entry.forgotten or entry.damaged
 
 
 def _resolve(files: Sequence[str], settings: SiteSettings) -> list[Record]:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,11 @@ from pathlib import Path
 from fedra.batching import batches
 from fedra.data.cleaning import refuse_leaks
 from fedra.data.extraction import Extract, FailureKind, Unanalysed
+from fedra.data.joining import union
 from fedra.data.labels import UNLABELLED
 from fedra.data.reader import Content, Form, Source, find_sources, read_sources
-from fedra.data.records import Record
+from fedra.data.records import Record, as_samples
+from fedra.data.samples import Samples
 from fedra.errors import DataError
 from fedra.extractor.files import collection_parser
 from fedra.site.settings import SiteSettings
@@ -23,7 +25,7 @@ CONFLICT = "under two labels, and held back until `fedra samples label` decides"
 
 _NO_LABEL = "no label: put it in a label's folder, or give LABEL=PATH or --labels"
 _UNLABELLED = "marked as unlabelled"
-_RECORDS_PER_COMMIT = 16_384
+_RECORDS_PER_COMMIT = 8192
 _EXAMPLES = 3
 
 
@@ -48,7 +50,7 @@ class ImportSummary:
             self.skip("forgotten: `fedra samples label` takes it back", sha256, wanted=False)
         elif after.label is None:
             self.skip(CONFLICT, f"{sha256} is {' and '.join(after.labels)}")
-        elif not before.values:
+        elif not before.has_fields:
             self.new[after.label] += 1
         elif after.label != label:
             self.skip("an analyst has given it another label", sha256, wanted=False)
@@ -134,16 +136,17 @@ class Importer:
         """Import group by group, and yield each group once it is stored. A bad source fails alone."""
         for group in read_sources(sources, self._settings.read_options, self._parse):
             results = [self._account_for(content) for content in group]
-            self._store_records(content for content in group if content.form is Form.FILES)
+            files = [content for content in group if content.form is Form.FILES]
+            self._store_records((record, one.source) for one in files for record in one.records())
             yield results
 
     def _account_for(self, content: Content) -> ImportResult:
         """Store a table or a file of records, and count what is of no use."""
         try:
             if content.form is Form.TABLE:
-                self._store_table(content)
+                self._store_table(content.source, content.table)
             elif content.form is Form.RECORDS:
-                self._store_records([content])
+                self._store_file_of_records(content)
         except (DataError, OSError) as error:
             self.summary.fail(str(error))
             is_unreadable = isinstance(error, OSError) or isinstance(error.__cause__, OSError)
@@ -153,9 +156,29 @@ class Importer:
         kinds = {item.failure.kind for item in content.unused}
         return ImportResult(content, may_pass=FailureKind.TRANSIENT in kinds)
 
-    def _store_table(self, content: Content) -> None:
-        path = Path(content.source.path)
-        rows = content.table()
+    def _store_file_of_records(self, content: Content) -> None:
+        """Records without a hash cannot be told apart as files, so they are kept as a table's rows."""
+        source = content.source
+        tables: list[Samples] = []
+        listings: dict[int, bytes] = {}
+        for batch in batches(content.records(), _RECORDS_PER_COMMIT):
+            self._store_records((record, source) for record in batch if record.sha256)
+            rows = [record for record in batch if not record.sha256 and self._has_label(record)]
+            if rows:
+                tables.append(as_samples(rows).entered(listings))
+        if tables:
+            self._store_table(source, partial(union, tables))
+        else:
+            self._store.drop_table(table_name(self._settings, Path(source.path)))
+
+    def _has_label(self, record: Record) -> bool:
+        if not record.label:
+            self.summary.skip(_NO_LABEL, record.name)
+        return bool(record.label)
+
+    def _store_table(self, source: Source, read: Callable[[], Samples]) -> None:
+        path = Path(source.path)
+        rows = read()
         samples = rows.labelled()
         try:
             refuse_leaks(samples)
@@ -171,12 +194,11 @@ class Importer:
         self.summary.new += after - before
         self.summary.known += after & before
 
-    def _store_records(self, contents: Iterable[Content]) -> None:
+    def _store_records(self, records: Iterable[tuple[Record, Source]]) -> None:
         labelled = (
             (record, label_source)
-            for content in contents
-            for record in content.records()
-            for label_source in self._label_sources(record, content.source)
+            for record, source in records
+            for label_source in self._label_sources(record, source)
         )
         for batch in batches(labelled, _RECORDS_PER_COMMIT):
             changes = self._store.change(
@@ -211,10 +233,10 @@ class Importer:
 class Mender(Importer):
     """An import that brings back only what damage has taken. It undoes no relabelling and no forgetting."""
 
-    def _store_table(self, content: Content) -> None:
-        if self._store.table_is_damaged(table_name(self._settings, Path(content.source.path))):
-            super()._store_table(content)
+    def _store_table(self, source: Source, read: Callable[[], Samples]) -> None:
+        if self._store.table_is_damaged(table_name(self._settings, Path(source.path))):
+            super()._store_table(source, read)
 
     def _label_sources(self, record: Record, source: Source) -> list[LabelSource]:
-        is_intact = bool(self._store.entry(record.sha256).values)
+        is_intact = self._store.entry(record.sha256).has_fields
         return [] if is_intact else super()._label_sources(record, source)

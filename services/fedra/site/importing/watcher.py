@@ -126,7 +126,8 @@ class Watcher:
     def _forget_sources(self, gone: set[str], unseen: list[Source]) -> None:
         """Their samples stay. But a table that was moved is read again, and must not be there twice."""
         records = self._store.records
-        arrived = {(source.stamp.size, source.stamp.modified) for source in unseen if source.may_be_table}
+        tables = [source for source in unseen if source.may_be_table or source.may_be_records]
+        arrived = {(source.stamp.size, source.stamp.modified) for source in tables}
         with records.transaction():
             for key in gone:
                 stamp = json.loads(records.get_intact("seen", key) or "{}").get("stamp", ())

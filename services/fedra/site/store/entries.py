@@ -1,7 +1,7 @@
 """What a site knows about one file, and which label follows from it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -60,7 +60,9 @@ class Entry:
     forgotten: bool = False
     fields: tuple[str, ...] = ()
     values: bytes = b""
-    """One 64-bit float per field. Empty while only the file's hash is known."""
+    """One 64-bit float per field."""
+    lists: Mapping[str, bytes] = field(default_factory=dict)
+    """Packed, by the names in `LIST_FIELDS`."""
     damaged: bool = False
     """Whether its record is damaged. It then holds only an analyst's decision, which is stored twice."""
 
@@ -75,8 +77,16 @@ class Entry:
         return labels[0] if len(labels) == 1 else None
 
     @property
+    def has_fields(self) -> bool:
+        """False while only the file's hash is known."""
+        return bool(self.values or self.lists)
+
+    @property
     def trains_as(self) -> str | None:
-        return self.label if self.values else None
+        return self.label if self.has_fields else None
+
+    def as_record(self, sha256: str) -> Record:
+        return Record(sha256, self.name, self.fields, self.values, self.label, self.lists)
 
     def with_import(self, record: Record, source: LabelSource) -> Self:
         """The entry after the file has been imported once more."""
@@ -93,8 +103,8 @@ class Entry:
 
     def _with_fields(self, record: Record, **changes: Any) -> Self:
         """A record with fewer fields, such as one from an older extractor, takes none away."""
-        if not record.values:
+        if not record.schema:
             return replace(self, **changes)
-        if len(record.fields) < len(self.fields):
-            return replace(self, name=record.name, **changes)
-        return replace(self, name=record.name, fields=record.fields, values=record.values, **changes)
+        if len(record.schema) >= len(self.fields) + len(self.lists):
+            changes |= {"fields": record.fields, "values": record.values, "lists": dict(record.lists)}
+        return replace(self, name=record.name, **changes)

@@ -73,6 +73,7 @@ def _read_labels_anew(key: StoreKey, database: Database) -> None:
     """Format 3: more words mean benign or unlabelled, and a column's name can turn 0 and 1 round.
 
     Labels stay as they were stored. They are to be counted again, and watched tables to be read again.
+    Lists may now follow a record's values, so watched programs, archives and records are read again too.
     """
     records = EncryptedStore(database, key)
     if records.has("state", "counts"):
@@ -80,9 +81,11 @@ def _read_labels_anew(key: StoreKey, database: Database) -> None:
     tables = tuple(name.removeprefix(".") for name, _ in records.items("table"))
     for name, content in records.items("seen"):
         path = json.loads(name)[1]
-        _, label_column, _ = json.loads(content).get("options", (None, None, None))
+        seen = json.loads(content)
+        may_have_lists = seen.get("sha256") or re.search(r"(?i)\.(zip|(jsonl|ndjson)(\.gz)?)$", path)
+        _, label_column, _ = seen.get("options", (None, None, None))
         may_be_turned = re.search("(?i)benign|clean|good|legit|normal|safe|trust|no[nt]", label_column or "")
-        if path.endswith(tables) or may_be_turned:
+        if path.endswith(tables) or may_be_turned or may_have_lists:
             records.delete("seen", name)
 
 

@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 
 from fedra.batching import batches
 from fedra.data.labels import BENIGN, UNLABELLED, Classes, stored_meaning
-from fedra.data.records import Record, as_samples, unpack_values
+from fedra.data.records import Record, as_samples, by_schema
 from fedra.data.samples import Samples, row_hashes
+from fedra.data.schema import LIST_FIELDS
 from fedra.errors import DamagedRecordError
 from fedra.site.store.encrypted import EncryptedStore
 from fedra.site.store.entries import Entry, stored_correction, stored_sources
+from fedra.site.store.payloads import join_listings, join_lists, split_listings, split_lists
 from fedra.site.store.row_buffer import RowBuffer, StoredSamples
 
 Change = tuple[str, Callable[[Entry], Entry]]
@@ -130,7 +132,7 @@ class SampleStore:
                 self._save_schema(fields)
             if any(before.damaged for before, _ in done):
                 self.recount()
-            elif any((old.trains_as, old.values) != (new.trains_as, new.values) for old, new in done):
+            elif any(_as_sample(old) != _as_sample(new) for old, new in done):
                 counts.subtract(old.trains_as for old, _ in done if old.trains_as)
                 counts.update(new.trains_as for _, new in done if new.trains_as)
                 self._save_counts(counts)
@@ -159,17 +161,19 @@ class SampleStore:
             return
         schema_id = _schema_id(entry.fields) if entry.fields else ""
         head = json.dumps([entry.name, entry.sources, entry.correction, entry.forgotten, schema_id])
-        self.records.put("file", sha256, head.encode() + b"\0" + entry.values)
+        self.records.put("file", sha256, head.encode() + b"\0" + join_lists(entry.values, entry.lists))
         if entry.correction or entry.forgotten:  # no import could bring these back
             self.records.put("correction", sha256, json.dumps([entry.correction, entry.forgotten]).encode())
 
     def _load_entry(self, content: bytes) -> Entry:
-        head, _, values = content.partition(b"\0")
+        head, _, payload = content.partition(b"\0")
         name, sources, correction, forgotten, schema_id = json.loads(head.decode())
         fields = self._load_schema(schema_id)
         sources = stored_sources(name, sources)
         correction = stored_correction(correction)
-        return Entry(name, sources, correction, forgotten, fields, values if fields else b"")
+        if schema_id and not fields:  # both copies of its schema are damaged
+            return Entry(name, sources, correction, forgotten)
+        return Entry(name, sources, correction, forgotten, fields, *split_lists(payload, len(fields)))
 
     def _save_schema(self, fields: tuple[str, ...]) -> None:
         """It is stored twice, since all files that have it depend on it."""
@@ -204,9 +208,9 @@ class SampleStore:
             self.drop_table(source)
             counts = self.counts()
             for block, start in enumerate(starts):
-                labels = samples.labels[start : start + step].tolist()
-                values = samples.values[start : start + step].tobytes()
-                content = json.dumps(labels).encode() + b"\0" + values
+                rows = samples.take(np.arange(start, min(start + step, len(samples))))
+                labels = rows.labels.tolist()
+                content = json.dumps(labels).encode() + b"\0" + join_listings(rows)
                 self.records.put("rows", _block_name(block, source), content)
                 added.update(labels)
             self._save_table(source, Table(samples.fields, added, len(starts)))
@@ -242,9 +246,8 @@ class SampleStore:
     def _intact_blocks(self, source: str, table: Table) -> Iterator[Samples]:
         for block in range(table.blocks):
             if content := self.records.get_intact("rows", _block_name(block, source)):
-                labels, _, values = content.partition(b"\0")
-                rows = unpack_values(values, table.fields)
-                yield Samples(tuple(table.fields), rows, np.array(json.loads(labels)))
+                head, _, payload = content.partition(b"\0")
+                yield split_listings(payload, table.fields, np.array(json.loads(head)))
 
     def _save_table(self, source: str, table: Table) -> None:
         self.records.put("table", source, json.dumps(table._asdict()).encode())
@@ -300,13 +303,14 @@ class SampleStore:
         return rows.distinct(np.concatenate([files_by_hash, np.arange(file_count, len(rows))]))
 
     def benign_samples(self, fields: Sequence[str], classes: Classes, about: int = 50_000) -> Samples:
-        """The distinct benign samples that have all these fields or, of very many, a fair share of them."""
+        """The distinct benign samples that have these fields, lists aside. Of very many, a fair share."""
         total = sum(size for label, size in self.counts().items() if classes.resolve(label) == BENIGN)
         one_in = 1 + total // about
+        numbers = [name for name in fields if name not in LIST_FIELDS]
         rows = RowBuffer(fields)
         with self.records.transaction():
             for block in self._blocks():
-                if block.has(fields).all():
+                if block.has(numbers).all():
                     block = block.resolved(classes)
                     rows.add(block.take(block.benign & (row_hashes(block.values) % one_in == 0)))
         return rows.distinct(np.arange(len(rows))).samples
@@ -317,15 +321,12 @@ class SampleStore:
 
     def _file_blocks(self) -> Iterator[tuple[NDArray[np.bytes_], Samples]]:
         """The files that train, with their hashes, in blocks of one schema each."""
-        files = (
-            Record(sha256, "", entry.fields, entry.values, label)
-            for sha256, entry in self.entries()
-            if (label := entry.trains_as)
-        )
+        files = (entry.as_record(sha256) for sha256, entry in self.entries() if entry.trains_as)
         for batch in batches(files, _BLOCK_FILES):
-            for alike in _by_schema(batch):
+            for positions in by_schema(batch).values():
+                alike = [batch[position] for position in positions]
                 hashes = np.array([record.sha256 for record in alike], _HASH)
-                yield hashes, next(as_samples(alike))
+                yield hashes, as_samples(alike)
 
     def _table_blocks(self) -> Iterator[Samples]:
         for source, table in self.tables().items():
@@ -345,8 +346,6 @@ def _schema_id(fields: tuple[str, ...]) -> str:
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:16]
 
 
-def _by_schema(records: list[Record]) -> Iterable[list[Record]]:
-    groups: dict[tuple[str, ...], list[Record]] = {}
-    for record in records:
-        groups.setdefault(record.fields, []).append(record)
-    return groups.values()
+def _as_sample(entry: Entry) -> tuple[object, ...]:
+    """All of an entry that training sees."""
+    return entry.trains_as, entry.values, entry.lists
