@@ -41,7 +41,7 @@ def trained_model():
     values, targets = samples.select(plan.fields).values, plan.classes.targets(samples.labels)
     weights = plan.network.initial(0)
     for seed in range(6):
-        weights = train(plan, weights, values, targets, seed)
+        weights = train(plan, weights, values, targets, seed, samples.listings)
     return Model(plan, weights, version=7)
 
 

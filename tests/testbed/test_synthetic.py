@@ -2,8 +2,12 @@ from collections import Counter
 
 import pefile
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.pipeline import make_pipeline
 
 from fedra.data.labels import BENIGN, SYNTHETIC_PREFIX
+from fedra.data.listings import unpack
+from fedra.data.schema import DLLS, FUNCTIONS, PE_FIELDS, SECTIONS
 from fedra.testbed.synthetic import generate, samples
 
 
@@ -30,10 +34,24 @@ def test_the_files_are_small_and_could_not_run():
 
 
 def test_pooling_beats_one_site():
-    test = samples(9, 20, 100)
+    test = samples(9, 20, 100).select(PE_FIELDS)
 
     def accuracy(training):
-        forest = ExtraTreesClassifier(40, random_state=0).fit(training.values, training.labels)
+        forest = ExtraTreesClassifier(40, random_state=0).fit(
+            training.select(PE_FIELDS).values, training.labels
+        )
         return forest.score(test.values, test.labels)
 
     assert accuracy(samples(1, 48, 400)) > accuracy(samples(1, 12, 100)) + 0.05
+
+
+def test_imports_and_sections_alone_tell_the_families_apart():
+    def traits(some):
+        for keys in some.select([DLLS, FUNCTIONS, SECTIONS]).values:
+            dlls, functions, sections = (unpack(some.listings[int(key)]) for key in keys)
+            yield dict.fromkeys(dlls + functions, 1) | {one["Name"]: 1 + one["entropy"] for one in sections}
+
+    training, test = samples(1, 48, 400), samples(9, 20, 100)
+    forest = make_pipeline(DictVectorizer(), ExtraTreesClassifier(40, random_state=0))
+    forest.fit(list(traits(training)), training.labels)
+    assert forest.score(list(traits(test)), test.labels) > 0.8

@@ -1,20 +1,22 @@
 """Inert synthetic PE files in nine made-up families and a benign class.
 
-A family is a few strains that share some habits of a toolchain, and a file keeps most habits of its strain.
+A family is a few strains that share some habits: headers, imports and sections. A file keeps most habits
+of its strain.
 One site sees too few files to learn every strain, so pooling helps. None of this resembles real ransomware:
 the files exercise the system, and support no claim about detection.
 """
 
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedra.data.labels import BENIGN, SYNTHETIC_PREFIX
-from fedra.data.samples import Samples, matrix
-from fedra.data.schema import PE_FIELDS
+from fedra.data.samples import Samples
+from fedra.data.schema import RECORD_FIELDS
 from fedra.extractor.parser import parse_bytes
 from fedra.testbed.synthetic_pe import AMD64, ARM64, I386, Blueprint, build
 
@@ -23,6 +25,8 @@ FAMILIES = tuple(
     for name in ("amber", "basalt", "cobalt", "dune", "ember", "flint", "garnet", "heath", "indigo")
 )
 
+_LIBRARIES = tuple(f"library {place}" for place in range(6))
+"""Each DLL of the import table is a habit of its own."""
 _HABITS: dict[str, tuple[Any, ...]] = {
     "machine": (I386, AMD64, ARM64),
     "header_offset": tuple(range(0x80, 0x130, 8)),
@@ -39,7 +43,21 @@ _HABITS: dict[str, tuple[Any, ...]] = {
     "resource_size": (0, 0x200, 0x1000, 0x8000, 0x40000),
     "extra_sections": tuple(range(5)),
     "writable_code": (False, False, False, True),
-    "imports": ((2,), (12,), (6, 3), (20, 9), (8, 8, 4), (16, 10, 5, 2), (9, 7, 5, 3, 2, 1)),
+    "imports": (
+        (2, 1, 1),
+        (12, 2, 2),
+        (6, 3, 3, 1),
+        (20, 9, 2, 2, 1),
+        (8, 8, 4),
+        (16, 10, 5, 2),
+        (9, 7, 5, 3, 2, 1),
+    ),
+    **{name: tuple(range(16 * place, 16 * place + 16)) for place, name in enumerate(_LIBRARIES)},
+    "first_function": tuple(range(0, 80, 10)),
+    "code_name": (b".text", b".text", b".code", b"CODE", b".main", b".text0", b".body", b".boot"),
+    "extra_name": (b".pad", b".gap", b".spare", b".void", b".blank", b".room", b".hole", b".idle"),
+    "data_entropy": tuple(range(9)),
+    "resource_entropy": tuple(range(9)),
 }
 _STRAINS_PER_FAMILY = 4
 _BENIGN_STRAINS = 16
@@ -66,9 +84,9 @@ def write_folder(folder: Path, seed: int, per_family: int, benign: int) -> None:
 
 
 def samples(seed: int, per_family: int, benign: int) -> Samples:
-    files = [(label, parse_bytes(content).fields) for label, content in generate(seed, per_family, benign)]
+    files = [(label, parse_bytes(content)) for label, content in generate(seed, per_family, benign)]
     labels = np.array([label for label, _ in files], dtype=np.str_)
-    return Samples(PE_FIELDS, matrix([fields for _, fields in files], PE_FIELDS), labels)
+    return replace(Samples.of_files([found for _, found in files], RECORD_FIELDS), labels=labels)
 
 
 def _strains(label: str) -> list[dict[str, Any]]:
@@ -92,7 +110,8 @@ def _blueprint(habits: dict[str, Any], chance: random.Random) -> Blueprint:
     drifted: dict[str, Any] = {name: int(habits[name] * chance.uniform(0.8, 1.25)) for name in sizes}
     drifted["imports"] = tuple(count + chance.randrange(3) for count in habits["imports"])
     return Blueprint(
-        **(habits | drifted),
+        **{name: habit for name, habit in (habits | drifted).items() if name not in _LIBRARIES},
+        libraries=tuple(habits[name] for name in _LIBRARIES),
         timestamp=chance.randrange(1_500_000_000, 1_700_000_000),
         entry_offset=chance.randrange(0x200),
         serial=chance.randbytes(16),

@@ -18,7 +18,7 @@ I386, AMD64, ARM64 = 0x14C, 0x8664, 0xAA64
 
 @dataclass(frozen=True)
 class Blueprint:
-    """The header values of one inert file."""
+    """The headers, imports and sections of one inert file."""
 
     machine: int = I386
     header_offset: int = 0x80
@@ -37,9 +37,18 @@ class Blueprint:
     data_size: int = 0x1000
     resource_size: int = 0
     extra_sections: int = 0
+    extra_name: bytes = b".pad"
+    """The extra sections have this name and a number."""
+    code_name: bytes = b".text"
     writable_code: bool = False
+    data_entropy: int = 0
+    """Bits per byte, from 0 to 8."""
+    resource_entropy: int = 0
     imports: tuple[int, ...] = (3,)
     """The number of functions from each DLL."""
+    libraries: tuple[int, ...] = tuple(range(100))
+    """The number in each DLL's name. Each has a hundred function names of its own."""
+    first_function: int = 0
     serial: bytes = b""
     """Up to 16 bytes that make the file unique."""
 
@@ -63,16 +72,21 @@ def build(plan: Blueprint) -> bytes:
         padded = content.ljust(_round_up(len(content), _BLOCK), b"\0")
         sections.append(_Section(name, next_address(), size, padded, characteristics))
 
-    add(b".text", plan.code_size, b"\xcc" * _BLOCK, _CODE | (_WRITABLE if plan.writable_code else 0))
+    add(plan.code_name, plan.code_size, b"\xcc" * _BLOCK, _CODE | (_WRITABLE if plan.writable_code else 0))
     imports, directories = _import_section(plan, next_address())
     add(b".idata", len(imports), imports, _CONSTANTS)
-    add(b".data", plan.data_size, b"\0", _DATA)
+    add(b".data", plan.data_size, _filler(plan.data_entropy), _DATA)
     if plan.resource_size:
         directories[_RESOURCE_DIRECTORY] = (next_address(), plan.resource_size)
-        add(b".rsrc", plan.resource_size, b"\0", _CONSTANTS)
+        add(b".rsrc", plan.resource_size, _filler(plan.resource_entropy), _CONSTANTS)
     for number in range(plan.extra_sections):
-        add(b".pad%d" % number, _PAGE, b"", _DATA)
+        add(b"%s%d" % (plan.extra_name, number), _PAGE, b"", _DATA)
     return _headers(plan, sections, directories, next_address()) + b"".join(part.content for part in sections)
+
+
+def _filler(entropy: int) -> bytes:
+    """A block that counts up, and starts again after as many values as give this entropy."""
+    return bytes(range(1 << entropy)) * (_BLOCK >> entropy)
 
 
 def _import_section(plan: Blueprint, address: int) -> tuple[bytes, dict[int, tuple[int, int]]]:
@@ -83,11 +97,12 @@ def _import_section(plan: Blueprint, address: int) -> tuple[bytes, dict[int, tup
     lookups_at = address + _round_up(descriptors_size, 8)
     names_at = lookups_at + 2 * tables_size
     descriptors = tables = names = b""
-    for dll, count in enumerate(plan.imports):
+    for dll, count in zip(plan.libraries, plan.imports, strict=False):
         table = lookups_at + len(tables)
         descriptors += struct.pack("<5I", table, 0, 0, names_at + len(names), table + tables_size)
         names += b"inert%02d.dll\0" % dll
-        for function in range(count):
+        first = 100 * dll + plan.first_function
+        for function in range(first, first + count):
             tables += entry.pack(names_at + len(names))
             names += b"\0\0No%03d\0" % function
         tables += entry.pack(0)
