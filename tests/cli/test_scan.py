@@ -151,10 +151,13 @@ def test_a_terminal_gets_a_progress_bar_and_json_stays_clean(command):
     assert b"1 scanned" in shown
 
 
-def test_rows_get_the_verdicts_of_their_files(scan, tmp_path):
-    table = subprocess.run([*FEDRA, "extract", "clean.txt", "hit", "--format", "csv"], capture_output=True)
-    (tmp_path / "rows.csv").write_bytes(table.stdout)
-    rows, files = lines(scan("rows.csv", "--table", "--json")), lines(scan("clean.txt", "hit", "--json"))
+def test_records_get_the_verdicts_of_their_files(scan, tmp_path):
+    for form in ("jsonl", "csv"):
+        table = subprocess.run([*FEDRA, "extract", "clean.txt", "hit", "--format", form], capture_output=True)
+        (tmp_path / form).write_bytes(table.stdout)
+    without_lists = lines(scan("csv", "--table", "--json"))
+    assert ["missing-fields" in row["flags"] for row in without_lists] == [True, True]
+    rows, files = lines(scan("jsonl", "--table", "--json")), lines(scan("clean.txt", "hit", "--json"))
     assert [(row["row"], row["verdict"]) for row in rows] == [(1, "benign"), (2, "ransomware")]
     assert [row["score"] for row in rows] == pytest.approx([file["score"] for file in files], rel=1e-4)
 

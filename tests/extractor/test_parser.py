@@ -13,7 +13,7 @@ from benchmarks.agreement import full_lists, full_parse
 from fedra.data.extraction import FailureKind, Unpacking
 from fedra.data.listings import unpack
 from fedra.data.schema import FUNCTIONS, LIST_FIELDS, PE_FIELDS
-from fedra.extractor.parser import MAX_LIST_BYTES, parse_bytes
+from fedra.extractor.parser import parse_bytes
 from fedra.testbed.synthetic_pe import AMD64, ARM64, I386, Blueprint, build
 from tests.scanning.specimens import PROGRAM, damaged, extract_here, extractions, zipped
 
@@ -167,10 +167,11 @@ def test_a_thousand_overlapping_sections_take_one_pass():
     assert sections[700]["entropy"] == round(expected, 4)
 
 
-def test_a_list_of_names_is_cut_at_its_limit_and_the_count_is_not():
-    found = parse_bytes(build(Blueprint(imports=(30_000,))))
-    assert 0.99 * MAX_LIST_BYTES < len(found.lists[FUNCTIONS]) <= MAX_LIST_BYTES
-    assert (found.fields["TotalDLLCalls"], found.flags) == (30_000, ("too-many-imports",))
+def test_a_list_of_names_is_cut_at_its_limit_and_the_count_is_not(monkeypatch):
+    monkeypatch.setattr("fedra.extractor.parser.MAX_LIST_BYTES", 10_000)
+    found = parse_bytes(build(Blueprint(imports=(3000,))))
+    assert 9900 < len(found.lists[FUNCTIONS]) <= 10_000
+    assert (found.fields["TotalDLLCalls"], found.flags) == (3000, ("too-many-imports",))
 
 
 def test_the_lists_of_all_members_share_one_limit():

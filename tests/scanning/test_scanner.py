@@ -1,4 +1,5 @@
 import dataclasses
+import gzip
 import itertools
 import json
 
@@ -7,14 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedra.data.extraction import NOT_A_PROGRAM, Place, Unanalysed
+from benchmarks.agreement import full_lists
+from fedra.data.extraction import NOT_A_PROGRAM, Extraction, Place, Unanalysed
+from fedra.data.samples import Samples
 from fedra.errors import ModelError
 from fedra.extractor.files import parse_files
 from fedra.extractor.parser import parse_bytes
 from fedra.learning import model_file
-from fedra.scanning.scanner import Scanner, explain_verdict
+from fedra.scanning.scanner import Scanner
 from fedra.scanning.verdicts import as_json, as_text
-from fedra.testbed import synthetic
 from tests.scanning.specimens import PROGRAM, damaged, extract_here, mailed, trained_model, zipped
 
 PROGRAM_ITEM = "program", PROGRAM
@@ -77,11 +79,14 @@ def test_a_table_that_cannot_be_read_is_an_error(tmp_path):
 
 @pytest.mark.parametrize("cell", ["oops", "0.25", "1,2"])
 def test_a_bad_cell_spoils_only_its_row(tmp_path, cell):
-    fields, record = trained_model().plan.fields, parse_bytes(PROGRAM).fields
+    record = parse_bytes(PROGRAM).fields
+    fields = [name for name in trained_model().plan.fields if name in record]
     good = [str(record[name]) for name in fields]
     (tmp_path / "t.csv").write_text("\n".join(map(",".join, [fields, *[good, [*good[:-1], cell]] * 2])))
     verdicts = list(Scanner(trained_model()).rows(tmp_path / "t.csv"))
-    score = pytest.approx(scan(PROGRAM)[0].score, rel=1e-4)
+    without_lists = Samples.of_files([Extraction("", record)], trained_model().plan.fields)
+    score = pytest.approx(trained_model().predict_samples(without_lists).scores[0], rel=1e-4)
+    assert "missing-fields" in verdicts[0].flags
     assert [(verdict.row, verdict.score) for verdict in verdicts] == [
         (1, score),
         (2, None),
@@ -92,22 +97,27 @@ def test_a_bad_cell_spoils_only_its_row(tmp_path, cell):
     assert ("cells" if "," in cell else fields[-1]) in verdicts[1].reason
 
 
-def test_changing_the_named_fields_moves_the_score_more_than_changing_others():
-    """The change is not the one that explanations use: the fields get the values of a benign file."""
-    model, random = trained_model(), np.random.default_rng(0)
-    samples = synthetic.samples(5, 6, 54).select(model.plan.fields)
-    flagged = model.predict(samples.values).flagged
-    wins = []
-    for row in samples.values[flagged]:
-        donor = random.choice(samples.values[~flagged])
-        named = [model.plan.fields.index(part.field) for part in explain_verdict(model, row, flagged=True)]
-        others = random.choice(np.setdiff1d(np.flatnonzero(row != donor), named), len(named), replace=False)
-        changed = np.array([row, row])
-        changed[0, named], changed[1, others] = donor[named], donor[others]
-        with_named, with_others = model.predict(changed).margins
-        wins.append(with_named < with_others)
-    assert len(wins) > 20
-    assert np.mean(wins) > 0.8
+def rows_of(path):
+    return list(Scanner(trained_model()).rows(path))
+
+
+@pytest.mark.parametrize("packed", [bytes, gzip.compress])
+def test_each_record_gets_the_verdict_of_its_file_or_an_error(tmp_path, packed):
+    whole = parse_bytes(PROGRAM).fields | full_lists(PROGRAM)
+    records = [whole, {"dlls": 7}, {"functions": ["No001"], "family": "any"}, whole | {"sha256": "a" * 64}]
+    (tmp_path / "t").write_bytes(packed("\n".join(map(json.dumps, records)).encode()))
+    first, bad, partial, last = rows_of(tmp_path / "t")
+    assert first.score == last.score == pytest.approx(scan(PROGRAM)[0].score, rel=1e-4)
+    assert (bad.verdict, bad.row, last.row, last.sha256) == ("error", 2, 4, "a" * 64)
+    assert "missing-fields" in partial.flags and "missing-fields" not in first.flags
+
+
+def test_the_records_before_the_damage_in_a_file_are_judged(tmp_path):
+    lines = "".join(json.dumps({"SizeOfCode": number**3}) + "\n" for number in range(3000))
+    (tmp_path / "t").write_bytes(gzip.compress(lines.encode())[:-9])
+    *judged, last = rows_of(tmp_path / "t")
+    assert len(judged) > 2816 and all(verdict.score is not None for verdict in judged)
+    assert (last.verdict, last.row) == ("error", None)
 
 
 @given(damaged(PROGRAM))

@@ -51,11 +51,13 @@ def scan(
         str | None,
         typer.Option("--file-list", "-f", metavar="FILE", help="Scan the paths listed in FILE, or on -."),
     ] = None,
-    table: Annotated[bool, typer.Option("--table", help="The paths are tables: judge each row.")] = False,
+    table: Annotated[
+        bool, typer.Option("--table", help="The paths are tables or records: judge each row.")
+    ] = False,
     only_hits: Annotated[
         bool, typer.Option("--only-hits", "--infected", "-i", help="Print only ransomware and errors.")
     ] = False,
-    explain: Annotated[bool, typer.Option("--explain", help="Name the fields that weighed most.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Say what weighed most.")] = False,
     trust: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The federation's release.pem: verify the signer.")
     ] = None,

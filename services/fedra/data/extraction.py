@@ -12,6 +12,9 @@ PE_MAGIC = b"MZ"
 PE_SIGNATURE = b"PE\0\0"
 """It stands where the DOS header points."""
 
+KNOWN_STUB = "known-stub"
+"""The flag of a program that does nothing but unpack its content, all of which was read."""
+
 
 class FailureKind(Enum):
     """Why something has no fields. Code branches on this, and never on a reason's wording."""
@@ -73,7 +76,7 @@ class Extraction:
     fields: Mapping[str, int] = field(default_factory=dict)
     """By the names in `PE_FIELDS`. A field that could not be determined is left out, and never zero."""
     flags: tuple[str, ...] = ()
-    """Trouble that the parser met and survived."""
+    """Trouble that the parser met and survived, and what packed the file."""
     failure: Failure | None = None
     members: tuple[str, ...] = ()
     """For something within the file, the names on the way in, outermost first."""

@@ -40,7 +40,8 @@ PDF = Format("PDF document", "pdf")
 PROGRAM_WITHIN = Format("other data with a program in it", is_certain=False)
 """The last resort, such as for a disk image whose start is damaged."""
 _NSIS = _archive("NSIS installer", "Nsis")
-_NSIS_SIGNATURE = b"\xef\xbe\xad\xdeNullsoftInst"
+NSIS_SIGNATURE = b"\xef\xbe\xad\xdeNullsoftInst"
+SEVEN_ZIP_SIGNATURE = b"7z\xbc\xaf\x27\x1c"
 _VHD = _archive("VHD image", "VHD")
 _FAT = _archive("FAT volume", "FAT")
 
@@ -53,7 +54,7 @@ SEARCHED_BYTES = 8 << 20
 """As far as 7-Zip looks for an archive in a file that starts like nothing."""
 
 _EMBEDDABLE = (
-    (b"7z\xbc\xaf\x27\x1c", _archive("7z archive", "7z")),
+    (SEVEN_ZIP_SIGNATURE, _archive("7z archive", "7z")),
     (b"Rar!\x1a\7\0", _archive("RAR archive", "Rar")),
     (b"Rar!\x1a\7\1\0", _archive("RAR archive", "Rar5")),
     (b"MSCF\0\0\0\0", _archive("CAB archive", "Cab")),
@@ -110,7 +111,7 @@ _FINDABLE = (
     (0, b"PK\3\4", rb"[\0-\x3f][\0-\x14]...\0", ZIP),
     (257, b"ustar", rb"\x0000|  \0", TAR),
     (0, b"\x1f\x8b\x08", rb"[\0-\x1f]....[\0\x02\x04][\0-\x0d\xff]", _compressed("gzip")),
-    (1, bytes(3) + _NSIS_SIGNATURE, rb"(?!\0{4})...\0", _NSIS),
+    (1, bytes(3) + NSIS_SIGNATURE, rb"(?!\0{4})...\0", _NSIS),
     (0, b"BZh", rb"[1-9]1AY&SY", _compressed("bzip2")),
     (0, b"\xfd7zXZ\0", b"", _compressed("xz")),
     (0, b"07070", rb"[12][0-9A-Fa-f]{104}|7[0-7]{70}", _archive("cpio archive", "Cpio")),
@@ -273,7 +274,7 @@ def _appended_to_program(file: BinaryIO, head: bytes) -> list[Format]:
     overlay = file.read(_OVERLAY_BYTES)
     if overlay.startswith(b"PK\3\4"):
         return [ZIP]
-    if _NSIS_SIGNATURE in overlay:
+    if NSIS_SIGNATURE in overlay:
         return [_NSIS]
     # A mark's first letters are found much sooner than one that ends in zeros, of which programs are full.
     present = ((mark, kind) for mark, kind in _EMBEDDABLE if mark[:4] in overlay and mark in overlay)

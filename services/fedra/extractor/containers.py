@@ -8,8 +8,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import BinaryIO
 
-from fedra.data.extraction import NOT_A_PROGRAM, PE_MAGIC, Extraction, Failure, FailureKind
+from fedra.data.extraction import KNOWN_STUB, NOT_A_PROGRAM, PE_MAGIC, Extraction, Failure, FailureKind
 from fedra.data.formats import HEAD_BYTES, PROGRAM_WITHIN, ZIP, Format, formats_of, zip_end_record
+from fedra.extractor import installers
 from fedra.extractor.members import (
     Budget,
     BudgetExhaustedError,
@@ -66,16 +67,33 @@ class _Walk:
                 own = parse_file(file) if isinstance(content, Path) else parse_bytes(content)
                 own = replace(own, members=names) if names else own
                 self._budget.spend_on_lists(sum(map(len, own.lists.values())))
+            formats = formats_of(file, head)
+            if own.fields and formats:
+                own = replace(own, flags=own.flags + installers.flags_of(formats))
+                if _is_known_stub(file, own):
+                    self._visit_stub(own, formats, file, report)
+                    return
             if not own.is_skipped:
                 report(own)
             listing = _Listing(report)
-            opened = [one for one in formats_of(file, head) if self._open(names, one, file, listing)]
+            opened = [one for one in formats if self._open(names, one, file, listing)]
         if own.is_skipped and not listing.has_reported:
             if opened:
                 own = replace(
                     own, failure=Failure(FailureKind.NO_CONTENT, f"{opened[0].name} without programs")
                 )
             report(own)
+
+    def _visit_stub(self, stub: Extraction, formats: list[Format], file: BinaryIO, report: Report) -> None:
+        """A known stub follows its content, since only an unpacking without errors speaks for it."""
+        listing = _Listing(report)
+        try:
+            for kind in formats:
+                self._open(stub.members, kind, file, listing)
+        except BudgetExhaustedError:
+            report(stub)
+            raise
+        report(stub if listing.has_error else replace(stub, flags=(*stub.flags, KNOWN_STUB)))
 
     def _open(self, names: Names, kind: Format, file: BinaryIO, listing: "_Listing") -> bool:
         """Read a file as one format, and say whether it turned out to be that."""
@@ -118,6 +136,14 @@ class _Walk:
             self.visit(inside, content, report)
 
 
+def _is_known_stub(file: BinaryIO, program: Extraction) -> bool:
+    """Whether its code is a known stub's, and what is appended is of the kind that this stub unpacks."""
+    if installers.NSIS not in program.flags and installers.SEVEN_ZIP not in program.flags:
+        return False
+    file.seek(0)
+    return installers.unpacked_by(file.read(installers.MAX_STUB_BYTES)) in program.flags
+
+
 def _unless_skipped(report: Report, found: Extraction) -> None:
     if not found.is_skipped:
         report(found)
@@ -129,12 +155,15 @@ class _Listing:
     def __init__(self, report: Report) -> None:
         self.has_reported = False
         self.has_opened = False
+        self.has_error = False
         self._report = report
         self._held: list[Extraction] = []
         self._programs: set[str] = set()
         self._earlier_programs: set[str] = set()
 
     def add(self, found: Extraction) -> None:
+        if found.failure and not found.is_skipped:
+            self.has_error = True
         if found.sha256 in self._earlier_programs or (found.is_skipped and self.has_opened):
             return
         self._held.append(found)

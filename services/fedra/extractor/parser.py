@@ -20,10 +20,11 @@ from fedra.data.schema import (
     SECTIONS,
 )
 from fedra.extractor.imports import Import, read_imports
-from fedra.extractor.sections import list_sections
+from fedra.extractor.installers import marks_of
+from fedra.extractor.sections import blocks, list_sections
 
-MAX_LIST_BYTES = 256 << 10
-"""Of a list of names. Real programs stay far below it, and a hostile one could fill tens of megabytes."""
+MAX_LIST_BYTES = 1 << 20
+"""Of a list of names. A hostile file could fill tens of megabytes, and gRPC limits a message."""
 
 _EXECUTABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_EXECUTE"]
 _WRITABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_WRITE"]
@@ -55,11 +56,13 @@ class _PE(pefile.PE):  # type: ignore[misc]
 
 
 def parse_file(file: BinaryIO) -> Extraction:
-    """Parse a file that is not empty. It is read in blocks, and only its headers stay in memory."""
-    file.seek(0)
-    sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return _parse(content, sha256)
+    """Parse a file that is not empty. It is mapped, so it may be larger than the memory."""
+    # The map closes with its last view. Closing it here would fail, and hide an error that holds a view.
+    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    digest = hashlib.sha256()
+    for block in blocks(content, 0, len(content)):
+        digest.update(block)
+    return _parse(content, digest.hexdigest())
 
 
 def parse_bytes(content: bytes) -> Extraction:
@@ -76,6 +79,7 @@ def _parse(content: bytes | mmap.mmap, sha256: str) -> Extraction:
             fields = _headers(pe) | _sections(pe)
             imports = read_imports(pe, fields["IMPORT_VA"]) if fields["IMPORT_VA"] else []
             lists = {SECTIONS: pack(SECTIONS, list_sections(pe))}
+            marks = marks_of(pe)
     except pefile.PEFormatError as error:
         return Extraction(sha256, failure=Failure.permanent("damaged PE file", error.value))
     except MemoryError:
@@ -83,7 +87,7 @@ def _parse(content: bytes | mmap.mmap, sha256: str) -> Extraction:
     except Exception as error:  # pefile lets all kinds escape on files made to break it
         detail = f"the parser failed with {type(error).__name__}"
         return Extraction(sha256, failure=Failure.permanent("damaged PE file", detail))
-    flags = _flags(pe)
+    flags = (*_flags(pe), *marks)
     if imports or "damaged-imports" not in flags:
         fields |= {"NumberOfDLLs": len(imports), "TotalDLLCalls": sum(len(one.symbols) for one in imports)}
         names = _imported_names(imports)

@@ -26,7 +26,7 @@ _SLOWEST_READ = 10 << 20
 """Bytes a second. Hashing a file may take this long on top of the time limit."""
 _SLOWEST_UNPACKING = 2 << 20
 _FRUGAL_REPLY_BYTES = 192 << 10
-"""About 60 programs. The answers on more take memory too, all the way to the caller."""
+"""About 50 programs. The answers on more take memory too, all the way to the caller."""
 _FRUGAL_WORK_BYTES = 32 << 20
 """What a frugal try may unpack, beside four times the file's size. More would keep small files waiting."""
 _NEEDS_ROOM = Failure(FailureKind.NEEDS_ROOM, "it needs a worker's full memory")

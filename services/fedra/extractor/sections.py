@@ -10,7 +10,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from operator import add, mul, sub
-from typing import Any
+from typing import Any, cast
 
 import pefile
 from PIL import Image
@@ -19,7 +19,10 @@ Content = bytes | mmap.mmap
 Span = tuple[int, int]
 """Where something starts and ends in the file."""
 
-_BLOCK_BYTES = 1 << 19
+_BLOCK_BYTES = 4 << 20
+_MAX_RESIDENT_BYTES = 32 << 20
+_LEAST_RGBA_BYTES = 1 << 15
+"""Four bands are counted faster than one, but must then be added up."""
 _NOTHING = (0,) * 256
 
 
@@ -44,11 +47,11 @@ def span_of(section: pefile.SectionStructure, file_size: int) -> Span:
     return start, max(start, min(end, file_size))
 
 
-def blocks(content: Content, start: int, end: int) -> Iterator[bytes]:
+def blocks(content: Content, start: int, end: int) -> Iterator[memoryview]:
     """A span in pieces. Of a large mapped file, what was read does not stay in memory."""
     for offset in range(start, end, _BLOCK_BYTES):
-        yield content[offset : min(offset + _BLOCK_BYTES, end)]
-        if isinstance(content, mmap.mmap) and offset + _BLOCK_BYTES < end:
+        yield memoryview(content)[offset : min(offset + _BLOCK_BYTES, end)]
+        if isinstance(content, mmap.mmap) and len(content) > _MAX_RESIDENT_BYTES:
             content.madvise(mmap.MADV_DONTNEED, offset - offset % mmap.PAGESIZE, _BLOCK_BYTES)
 
 
@@ -64,15 +67,20 @@ def _histograms(content: Content, spans: Sequence[Span]) -> Iterator[Sequence[in
 
 
 def _histogram(content: Content, start: int, end: int) -> Sequence[int]:
-    counts: Sequence[int] = _NOTHING
-    for block in blocks(content, start, end):
-        pixels = len(block) // 4
-        bands = Image.frombuffer("RGBA", (pixels, 1), block, "raw", "RGBA", 0, 1).histogram()
-        for byte in block[4 * pixels :]:
-            bands[byte] += 1
-        each = zip(counts, bands, bands[256:], bands[512:], bands[768:], strict=False)
-        counts = [earlier + red + green + blue + alpha for earlier, red, green, blue, alpha in each]
+    each = map(_count_bytes, blocks(content, start, end))
+    counts = next(each, _NOTHING)
+    for more in each:
+        counts = list(map(add, counts, more))
     return counts
+
+
+def _count_bytes(block: memoryview) -> Sequence[int]:
+    mode = "L" if len(block) < _LEAST_RGBA_BYTES or len(block) % 4 else "RGBA"
+    size = (len(block) // len(mode), 1)
+    bands = Image.frombuffer(mode, size, cast(bytes, block), "raw", mode, 0, 1).histogram()
+    if mode == "L":
+        return bands
+    return list(map(add, map(add, bands, bands[256:512]), map(add, bands[512:768], bands[768:])))
 
 
 def _entropy(counts: Sequence[int]) -> float:

@@ -13,7 +13,7 @@ from fedra.extractor.files import NamedFile, list_files
 from fedra.rpc.extractor_client import TOO_LARGE, content_to_send
 from fedra.rpc.scan_client import ScanClient
 from fedra.runtime.retry import retry
-from fedra.scanning.verdicts import Influence, ScanVerdict
+from fedra.scanning.verdicts import Influence, ScanVerdict, plain_number
 from fedra.v1 import scan_pb2 as pb
 
 Item = tuple[str, bytes] | Unanalysed
@@ -92,9 +92,7 @@ def verdict_of(finding: pb.Finding, explained: bool) -> ScanVerdict:
     values = {name: getattr(finding, name) for name in _OPTIONAL if message.HasField(name)}
     values["verdict"] = pb.Outcome.Name(finding.verdict).removeprefix("OUTCOME_").lower()
     if explained and "score" in values:
-        values["explanation"] = tuple(
-            Influence(one.field, int(one.value), one.weight) for one in finding.explanation
-        )
+        values["explanation"] = tuple(map(_influence_of, finding.explanation))
     return ScanVerdict(
         path=finding.path,
         threshold=finding.threshold,
@@ -103,3 +101,8 @@ def verdict_of(finding: pb.Finding, explained: bool) -> ScanVerdict:
         flags=tuple(finding.flags),
         **values,
     )
+
+
+def _influence_of(message: pb.Influence) -> Influence:
+    share = message.clean_share if message.HasField("clean_share") else None
+    return Influence(message.field, plain_number(message.value), message.weight, message.text, share)

@@ -12,12 +12,16 @@ Outcome = Literal["ransomware", "benign", "skipped", "error"]
 
 @dataclass(frozen=True)
 class Influence:
-    """A field that weighed on a score."""
+    """A field, one or two imports, or a section that weighed on a score."""
 
     field: str
     value: float
+    """For `dlls` and `functions`, how many names the text has. For `sections`, which one, from 1."""
     weight: float
-    """How far the log-odds of ransomware fall when the model is not told this field."""
+    """How far the log-odds of ransomware fall when the model is not told this."""
+    text: str
+    clean_share: float | None = None
+    """The share of clean programs that the text gives. Models of other tables have none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +49,11 @@ class ScanVerdict:
     explanation: tuple[Influence, ...] | None = None
 
 
+def plain_number(value: float) -> float:
+    """A whole number is printed without a fraction."""
+    return int(value) if value.is_integer() else value
+
+
 def exit_code(outcomes: Counter[Outcome]) -> int:
     return 1 if outcomes["ransomware"] else 2 if outcomes["error"] else 0
 
@@ -66,7 +75,7 @@ def as_text(verdict: ScanVerdict) -> str:
         details.append("synthetic model")
     outcome = "RANSOMWARE" if verdict.verdict == "ransomware" else verdict.verdict
     lines = [f"{name}: {outcome} ({', '.join(details)})"]
-    lines += [f"    {part.weight:+6.2f}  {part.field} = {part.value}" for part in verdict.explanation or ()]
+    lines += [f"    {part.weight:+6.2f}  {part.text}" for part in verdict.explanation or ()]
     return "\n".join(map(printable, lines))
 
 

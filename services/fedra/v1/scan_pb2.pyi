@@ -225,7 +225,7 @@ class Finding(_message.Message):
     """Whether the model was trained on synthetic files, and so says nothing about real ones."""
     @_builtins.property
     def flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Parser flags, the model's caveats, and "corrected" where the site's own label overrules the model."""
+        """Parser flags, installers and packers, the model's caveats, and "corrected" where the site's own label overrules the model."""
 
     @_builtins.property
     def explanation(self) -> _containers.RepeatedCompositeFieldContainer[Global___Influence]: ...
@@ -281,29 +281,40 @@ Global___Finding: _TypeAlias = Finding  # noqa: Y015
 
 @_typing.final
 class Influence(_message.Message):
-    """A field that weighed on a score."""
+    """A field, one or two imports, or a section that weighed on a score."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     FIELD_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    CLEAN_SHARE_FIELD_NUMBER: _builtins.int
     field: _builtins.str
     value: _builtins.float
+    """For "dlls" and "functions", how many names the text has. For "sections", which one, from 1."""
     weight: _builtins.float
-    """How far the log-odds of ransomware fall when the model is not told this field."""
+    """How far the log-odds of ransomware fall when the model is not told this."""
+    text: _builtins.str
+    """A sentence that compares it with clean programs."""
+    clean_share: _builtins.float
+    """The share of clean programs that the text gives, from 0 to 1."""
     def __init__(
         self,
         *,
         field: _builtins.str = ...,
         value: _builtins.float = ...,
         weight: _builtins.float = ...,
+        text: _builtins.str = ...,
+        clean_share: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_clean_share", b"_clean_share", "clean_share", b"clean_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["field", b"field", "value", b"value", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clean_share", b"_clean_share", "clean_share", b"clean_share", "field", b"field", "text", b"text", "value", b"value", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__clean_share: _TypeAlias = _typing.Literal["clean_share"]  # noqa: Y015
+    _WhichOneofArgType__clean_share: _TypeAlias = _typing.Literal["_clean_share", b"_clean_share"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__clean_share) -> _WhichOneofReturnType__clean_share | None: ...
 
 Global___Influence: _TypeAlias = Influence  # noqa: Y015
 
