@@ -8,6 +8,7 @@ import hashlib
 import json
 import pickle
 import sys
+import zlib
 from pathlib import Path
 
 _OPTIONAL_HEADER = (
@@ -17,10 +18,11 @@ _OPTIONAL_HEADER = (
     "sizeof_image", "sizeof_headers", "checksum", "dll_characteristics", "sizeof_stack_reserve",
     "sizeof_stack_commit", "sizeof_heap_reserve",
 )  # fmt: skip
+_HASHED_COLUMNS = 128
 
 
 def lief_rows(paths):
-    """Header fields and import counts, with every other part of LIEF's parser turned off."""
+    """Header fields, imports by name and sections with their entropy. The rest of LIEF's parser is off."""
     import lief
 
     lief.logging.disable()
@@ -31,14 +33,35 @@ def lief_rows(paths):
     for path in paths:
         pe = lief.PE.parse(str(path), config)
         header, optional = pe.header, pe.optional_header
+        imports = [(dll.name, [entry.name for entry in dll.entries]) for dll in pe.imports]
         yield [
             header.numberof_sections,
             header.characteristics,
             *(getattr(optional, name) for name in _OPTIONAL_HEADER),
             *[part for directory in pe.data_directories for part in (directory.rva, directory.size)][:4],
-            len(pe.imports),
-            sum(len(dll.entries) for dll in pe.imports),
+            len(imports),
+            sum(len(functions) for _, functions in imports),
+            *_hashed((dll.lower(), 1) for dll, _ in imports),
+            *_hashed((name, 1) for _, functions in imports for name in functions if name),
+            *_hashed(trait for section in pe.sections for trait in _traits(section)),
         ]
+
+
+def _traits(section):
+    return (
+        (f"{section.name} raw", section.sizeof_raw_data),
+        (f"{section.name} virtual", section.virtual_size),
+        (f"{section.name} {section.characteristics}", 1),
+        (f"{section.name} entropy", section.entropy),
+    )
+
+
+def _hashed(named_values):
+    """A forest takes a fixed number of columns."""
+    columns = [0] * _HASHED_COLUMNS
+    for name, value in named_values:
+        columns[zlib.crc32(ascii(name).encode()) % _HASHED_COLUMNS] += value
+    return columns
 
 
 def scan_with_lief(paths, forest):
@@ -54,7 +77,14 @@ def extract_with_pefile(paths):
         pe = pefile.PE(path)
         headers = vars(pe.DOS_HEADER) | vars(pe.FILE_HEADER) | vars(pe.OPTIONAL_HEADER)
         fields = {name: value for name, value in headers.items() if type(value) is int}
-        fields["TotalDLLCalls"] = sum(len(dll.imports) for dll in getattr(pe, "DIRECTORY_ENTRY_IMPORT", []))
+        dlls = getattr(pe, "DIRECTORY_ENTRY_IMPORT", [])
+        fields["TotalDLLCalls"] = sum(len(dll.imports) for dll in dlls)
+        fields["dlls"] = [dll.dll.decode() for dll in dlls]
+        fields["functions"] = [one.name.decode() for dll in dlls for one in dll.imports if one.name]
+        fields["sections"] = [
+            (repr(one.Name), one.SizeOfRawData, one.Misc_VirtualSize, one.Characteristics, one.get_entropy())
+            for one in pe.sections
+        ]
         print(json.dumps({"path": str(path), "sha256": _sha256(path)} | fields))
 
 

@@ -29,7 +29,8 @@ def compare(title, target, commands, files, repeats):
     def measure(command):
         run = harness.run(command, exit_codes=(0, 1))
         records = [json.loads(line) for line in run.stdout.splitlines()]
-        if sum(bool(record["sha256"]) and not record.get("reason") for record in records) != files:
+        outermost = [record for record in records if "!" not in record["path"]]
+        if sum(bool(record["sha256"]) and not record.get("reason") for record in outermost) != files:
             raise RuntimeError(f"{command} did not analyse all {files} files")
         return run
 
