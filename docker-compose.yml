@@ -68,6 +68,8 @@ services:
     restart: on-failure
     depends_on:
       setup: {condition: service_completed_successfully}
+    environment:
+      FEDRA_BASELINE: ${TESTBED_BASELINE:-}
     networks: [operator]
     volumes: ["defense:/var/lib/fedra"]
 

@@ -31,6 +31,7 @@ aggregator:
 
 defense:
   # reference.safetensors: in a Secret (by default RELEASE-reference) or, above 1 MiB, on a claim.
+  # It is mounted at /etc/fedra/reference, where settings.baseline can name a file beside it.
   reference: {secret: "", claim: ""}
   secret: ""
   settings: {}

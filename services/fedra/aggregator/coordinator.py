@@ -26,6 +26,7 @@ from fedra.learning.rounds import (
     decide,
     finalise_model,
 )
+from fedra.rpc.baselines import obtain_baseline
 from fedra.rpc.defense_client import DefenseClient
 from fedra.rpc.messages import RunState, SavedCheckpoint
 from fedra.runtime.database import Database
@@ -117,6 +118,7 @@ class Coordinator:
 
     def _complete(self, run: Run) -> None:
         try:
+            self._obtain_baseline(run)
             saved = self._load_checkpoint(run)
             while run.committed < run.settings.rounds:
                 following = self._run_round(run, saved)
@@ -213,6 +215,11 @@ class Coordinator:
                 self._releases.approve(version, by="auto_release")
                 fault_point("model-approved")
         return version
+
+    @_retried
+    def _obtain_baseline(self, run: Run) -> None:
+        """The sites fetch it from here, and it sets the threshold."""
+        obtain_baseline(run.plan, self._defense)
 
     @_retried
     def _load_checkpoint(self, run: Run) -> SavedCheckpoint:

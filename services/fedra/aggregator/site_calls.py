@@ -13,7 +13,8 @@ from fedra.aggregator.members import Members
 from fedra.aggregator.releases import Releases
 from fedra.aggregator.runs import Runs
 from fedra.data.schema import SCHEMA_VERSION
-from fedra.errors import LimitError, ModelError
+from fedra.errors import LimitError, ModelError, RefusedError, UnavailableError
+from fedra.learning import baseline
 from fedra.learning.local import Contribution
 from fedra.learning.rounds import Answer, admit, malformed
 from fedra.rpc.access import caller_of
@@ -92,6 +93,17 @@ class SiteCalls(FederationServiceServicer):
     ) -> Iterator[pb.FetchReleaseResponse]:
         fault_point("release-requested")
         return stream(pb.FetchReleaseResponse, [self._releases.released_file(request.version)])
+
+    def FetchBaseline(
+        self, request: pb.FetchBaselineRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.FetchBaselineResponse]:
+        run = self._runs.running()
+        if run is None or run.plan.baseline != request.digest:
+            raise RefusedError("no running run trains against that baseline")
+        found = baseline.known(request.digest)
+        if found is None:
+            raise UnavailableError("the aggregator has yet to get the baseline from the defense service")
+        return stream(pb.FetchBaselineResponse, [found.content])
 
     def Describe(self, request: pb.DescribeRequest, context: grpc.ServicerContext) -> pb.DescribeResponse:
         latest = self._runs.get()

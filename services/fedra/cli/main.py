@@ -17,6 +17,7 @@ COMMANDS = {
     "testbed": ("demo", "simulate", "testbed"),
     "scan": ("scan", "extract"),
     "models": ("evaluate", "report", "reference"),
+    "training": ("train", "baseline"),
     "papers": ("reproduce-dra", "reproduce-fed-lsae"),
     "operator": ("init", "sites", "run", "models", "audit", "backup", "restore"),
     "site": ("join", "doctor", "sent", "import", "samples", "threshold"),

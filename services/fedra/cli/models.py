@@ -52,8 +52,13 @@ def evaluate(
 
 def _test_samples(data: Sequence[str], reading: "ReadOptions", model: "Model") -> "Samples":
     from fedra.extractor.local import load_samples
+    from fedra.learning.metrics import KIND_FIELD
 
-    return load_samples(data, replace(reading, fields=model.plan.fields), say, model.plan.classes)
+    plan = model.plan
+    optional = [KIND_FIELD] if plan.judges_files and KIND_FIELD not in plan.fields else []
+    return load_samples(
+        data, replace(reading, fields=plan.fields, optional_fields=optional), say, plan.classes
+    )
 
 
 def _shown(rate: Mapping[str, Any]) -> str:
@@ -69,6 +74,7 @@ def _print_figures(found: Mapping[str, Any]) -> None:
         ("F1, mean of the classes", percent(found["macro_f1"])),
         ("Ransomware detected (RDR)", _shown(counts["rdr"])),
         ("Benign passed (BDR)", _shown(counts["bdr"])),
+        *((f"False alarms on {kind.upper()}s", _shown(rate)) for kind, rate in found["false_alarms"].items()),
         *(
             (f"Detected at {percent(float(share))} false alarms", _shown(rate))
             for share, rate in found["detection_at_false_alarms"].items()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 
-DATA_HELP = "A table, a folder with one subfolder per label, or LABEL=PATH."
+DATA_HELP = "A table, JSON lines, a folder with one subfolder per label, or LABEL=PATH."
 
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 LabelColumn = Annotated[
@@ -29,6 +29,9 @@ Rounds = Annotated[
     int | None, typer.Option(min=1, max=10_000, help="How many rounds to train. Default: the recipe's.")
 ]
 Recipe = Annotated[str, typer.Option(metavar="default|dra", help="The encoder, network and training.")]
+Baseline = Annotated[
+    str, typer.Option(metavar="FILE|none", help="The clean programs that a model of PE files trains against.")
+]
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help=DATA_HELP)]
 Passwords = Annotated[
     list[str] | None,

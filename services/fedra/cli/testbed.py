@@ -56,6 +56,7 @@ def _trial_options(
         typer.Option(metavar="iid|dirichlet:A|one-class", help="How the classes are spread over the sites."),
     ] = _DEFAULTS.partition,
     recipe: options.Recipe = _DEFAULTS.recipe,
+    baseline: options.Baseline = _DEFAULTS.baseline,
     seed: options.Seed = _DEFAULTS.seed,
 ) -> dict[str, Any]:
     return {
@@ -65,6 +66,7 @@ def _trial_options(
         "defense": defense,
         "partition": partition,
         "recipe": recipe,
+        "baseline": baseline,
         "seed": seed,
     }
 
@@ -165,6 +167,8 @@ def _print_metrics(results: Results) -> None:
         ([name, *(percent(getattr(metrics, key)) for key in _METRICS)] for name, metrics in models.items()),
         title=f"On {results.test_samples} test samples",
     )
+    for kind, share in results.false_alarms.items():
+        print(f"False alarms on {kind.upper()}s: {share.count:,} of {share.total:,} ({percent(share.rate)})")
     if results.targeted_passed is not None:
         print(f"Of the samples that the attack aims at, {percent(results.targeted_passed)} pass as benign.")
 

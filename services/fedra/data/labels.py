@@ -114,12 +114,12 @@ class Classes(BaseModel):
     """Other normalised names of a family, of `benign` or of `unknown`."""
 
     @classmethod
-    def of(cls, labels: Iterable[str]) -> Self:
-        """The classes that occur among normalised labels."""
+    def of(cls, labels: Iterable[str], needs_benign: bool = True) -> Self:
+        """The classes that occur among normalised labels. Beside a baseline, none need be benign."""
         names = set(map(stored_meaning, set(labels))) - {UNLABELLED}
-        if BENIGN not in names:
+        if needs_benign and BENIGN not in names:
             raise DataError("the data has no benign class: label it benign, goodware, clean, legitimate or 0")
-        if names == {BENIGN}:
+        if names <= {BENIGN}:
             raise DataError("the data has only benign samples")
         return cls.listed([name] for name in sorted(names))
 

@@ -8,9 +8,11 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from enum import Enum, auto
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, NoReturn, Self
 
@@ -34,7 +36,7 @@ _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".parquet")
 _RECORDS_SUFFIXES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
 _SOURCES_PER_GROUP = 256
-_RECORDS_PER_PART = 4096
+RECORDS_PER_PART = 4096
 _NO_LABEL = Failure.permanent("no label: put it in a label's folder, or give LABEL=PATH")
 
 ParseFiles = Callable[[Iterable[tuple[str, Path]], Sequence[str]], Iterator[Parsed | Unanalysed]]
@@ -51,10 +53,16 @@ class ReadOptions:
     passwords: Sequence[str] = DEFAULT_PASSWORDS
     fields: Sequence[str] = ()
     """A model's fields. A table must have all but the lists. Without them, all features are read."""
+    optional_fields: Sequence[str] = ()
+    """Beside a model's fields, those that are read where a source has them."""
     by_hash: bool = False
     """Whether samples are known by their hash, as at a site. A file may then get its label from elsewhere."""
     other_data: Sequence[str] = ()
     """DATA that the same command reads apart. An ignored column may be in that alone."""
+
+    @property
+    def wanted_fields(self) -> tuple[str, ...]:
+        return (*self.fields, *self.optional_fields)
 
     @property
     def ignored_lists(self) -> set[str]:
@@ -121,7 +129,7 @@ def is_passed_over(name: str) -> bool:
 def find_sources(data: str, base: Path, by_folder: bool, on_problem: OnProblem) -> Iterator[Source]:
     """The files of a PATH or LABEL=PATH under `base`. With `by_folder`, subfolders' names are labels."""
     try:
-        label, path = _split_argument(data, base)
+        label, path = split_argument(data, base)
         if not path.is_dir():
             yield Source(str(path), Stamp.of(path.stat()), label, named=True)
         elif label or not by_folder:
@@ -132,7 +140,8 @@ def find_sources(data: str, base: Path, by_folder: bool, on_problem: OnProblem) 
         on_problem(str(error))
 
 
-def _split_argument(data: str, base: Path) -> tuple[str | None, Path]:
+def split_argument(data: str, base: Path) -> tuple[str | None, Path]:
+    """The label, if there is one, and the path of a PATH or LABEL=PATH."""
     label, _, rest = data.partition("=")
     for written, name in ((None, data), (label, rest)):
         path = Path(os.path.normpath(base.absolute() / Path(name).expanduser()))
@@ -196,9 +205,11 @@ class Content:
         from fedra.data.tables import read_samples  # slow to load, and most sites have no table
 
         source, options = self.source, self.options
-        return read_samples(
-            Path(source.path), options.label_column, options.ignore_columns, options.fields, source.label
-        )
+        read = partial(read_samples, Path(source.path), options.label_column, options.ignore_columns)
+        if options.optional_fields:
+            with suppress(DataError):  # it lacks them, or has something else under their names
+                return read(options.wanted_fields, source.label)
+        return read(options.fields, source.label)
 
 
 def read_sources(
@@ -286,7 +297,9 @@ def refuse_unknown_columns(data: Sequence[str], options: ReadOptions) -> None:
     if not unknown:
         return
     arguments = dict.fromkeys([*data, *options.other_data])
-    sources = (source for argument in arguments for source in find_sources(argument, Path(), True, _refuse))
+    sources = (
+        source for argument in arguments for source in find_sources(argument, Path(), True, refuse_problem)
+    )
     met: set[str] = set()
     for source in (source for source in sources if source.may_be_table or source.may_be_records):
         columns = _column_keys(source, options)
@@ -314,7 +327,7 @@ def read_data(
     refuse_unknown_columns(data, options)
     listings: dict[int, bytes] = {}
     parts = [part for argument in data for part in _read_argument(argument, options, parse, say, listings)]
-    joined, schemas, hashes = join_parts(parts, options.fields, say)
+    joined, schemas, hashes = join_parts(parts, options.wanted_fields, say)
     samples = joined.resolved(classes) if classes else joined
     unlabelled = int((samples.labels == UNLABELLED).sum())
     has_fuller = fuller_elsewhere(samples, schemas, hashes)
@@ -335,15 +348,15 @@ def _read_argument(
     listings: dict[int, bytes],
 ) -> list[Part]:
     parts: list[Part] = []
-    left_out = _LeftOut()
-    for group in read_sources(find_sources(argument, Path(), True, _refuse), options, parse):
+    left_out = LeftOut()
+    for group in read_sources(find_sources(argument, Path(), True, refuse_problem), options, parse):
         for content in group:
             if content.form is Form.TABLE:
                 parts += _table_parts(content, say)
             for item in content.unused:
                 left_out.add(content.source.label, item.failure, str(item.place))
-        for records in batches(_labelled_records(group, left_out), _RECORDS_PER_PART):
-            parts.append(Part.of_records(records, options.fields, options.ignore_columns, listings))
+        for records in batches(_labelled_records(group, left_out), RECORDS_PER_PART):
+            parts.append(Part.of_records(records, options.wanted_fields, options.ignore_columns, listings))
     for line in left_out.lines():
         say(line)
     if not parts:
@@ -353,7 +366,7 @@ def _read_argument(
     return parts
 
 
-def _labelled_records(contents: list[Content], left_out: "_LeftOut") -> Iterator[Record]:
+def _labelled_records(contents: list[Content], left_out: "LeftOut") -> Iterator[Record]:
     for record in (record for content in contents for record in content.records()):
         if record.label:
             yield record
@@ -372,11 +385,11 @@ def _table_parts(content: Content, say: Callable[[str], None]) -> list[Part]:
         return []
 
 
-def _refuse(problem: str) -> NoReturn:
+def refuse_problem(problem: str) -> NoReturn:
     raise DataError(problem)
 
 
-class _LeftOut:
+class LeftOut:
     """Counts of the files that gave no sample, by label and reason."""
 
     def __init__(self) -> None:

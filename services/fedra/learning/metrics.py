@@ -9,11 +9,15 @@ from numpy.typing import NDArray
 
 from fedra.data.labels import BENIGN, UNKNOWN
 from fedra.data.samples import Samples
+from fedra.data.schema import is_pe
+from fedra.learning.encoders import DLL_FLAG, flag_bits
 from fedra.learning.model import Model
 
 Labels = NDArray[np.str_]
 
 FALSE_ALARM_RATES = (0.01, 0.001)
+KIND_FIELD = "Characteristics"
+"""It tells an EXE from a DLL."""
 TOO_FEW = "too few samples"
 
 
@@ -99,6 +103,21 @@ def headline(model: Model, samples: Samples) -> dict[str, float]:
     return {name: figures[name] for name in ("accuracy", "macro_f1", "rdr", "bdr") if name in figures}
 
 
+def program_kinds(samples: Samples) -> dict[str, NDArray[np.bool_]]:
+    """Which rows are an `exe`, and which a `dll`. A row that does not tell is neither."""
+    characteristics = samples.padded([KIND_FIELD]).values[:, 0]
+    is_dll = (flag_bits(characteristics) & DLL_FLAG) != 0
+    return {"exe": ~np.isnan(characteristics) & ~is_dll, "dll": is_dll}
+
+
+def false_alarms_by_kind(samples: Samples, flagged: NDArray[np.bool_]) -> dict[str, Rate]:
+    """The clean EXEs and DLLs that are flagged. It is empty unless a clean row tells which it is."""
+    clean = {kind: rows & samples.benign for kind, rows in program_kinds(samples).items()}
+    if not is_pe(samples.fields) or not any(rows.any() for rows in clean.values()):
+        return {}
+    return {kind: Rate(int(flagged[rows].sum()), int(rows.sum())) for kind, rows in clean.items()}
+
+
 def detection_at(false_alarms: float, clean: NDArray[np.float64], ransomware: NDArray[np.float64]) -> Rate:
     """The ransomware that scores above all but this share of the clean samples.
 
@@ -117,6 +136,7 @@ def evaluate(model: Model, samples: Samples) -> dict[str, Any]:
     found = model.predict_samples(samples)
     matrix = Confusion.of(samples.labels, found.labels)
     clean_margins, ransomware_margins = found.margins[samples.benign], found.margins[~samples.benign]
+    by_kind = false_alarms_by_kind(samples, found.flagged)
     by_class = {
         label: {"in_model": label in classes.names} | {name: _plain(rate) for name, rate in rates.items()}
         for label, rates in matrix.by_class().items()
@@ -127,6 +147,7 @@ def evaluate(model: Model, samples: Samples) -> dict[str, Any]:
         "samples": len(samples),
         "threshold": model.threshold,
         "counts": {name: _plain(rate) for name, rate in matrix.rates().items()},
+        "false_alarms": {kind: _plain(rate) for kind, rate in by_kind.items()},
         "detection_at_false_alarms": {
             str(share): _plain(detection_at(share, clean_margins, ransomware_margins))
             for share in FALSE_ALARM_RATES

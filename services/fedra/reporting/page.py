@@ -30,6 +30,7 @@ _SETTINGS = (
     "rounds",
     "quorum",
     "recipe",
+    "baseline",
     "partition",
     "defense",
     "attack",

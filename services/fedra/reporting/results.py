@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, field_validator
 
 from fedra.data.samples import Samples
 from fedra.errors import DataError, SettingsError, explain
 from fedra.learning import model_file
-from fedra.learning.metrics import Confusion, confusion, headline
+from fedra.learning.metrics import Confusion, confusion, false_alarms_by_kind, headline
 from fedra.learning.model import Model
 from fedra.learning.rounds import RoundRecord, Verdict
 
@@ -41,6 +41,14 @@ class SiteAlone(Metrics):
     samples: int | None = None
 
 
+class Share(BaseModel):
+    """A rate with its counts. Without any sample it has no value."""
+
+    rate: Rate | None
+    count: NonNegativeInt
+    total: NonNegativeInt
+
+
 class Results(Metrics):
     """All that is told about a run. Its figures are on test samples or, without any, the sites' own."""
 
@@ -51,6 +59,8 @@ class Results(Metrics):
     test_samples: int | None = None
     threshold: float | None = None
     confusion: Confusion | None = None
+    false_alarms: dict[str, Share] = {}
+    """On the clean test samples that are an `exe`, and on those that are a `dll`."""
     alone: dict[str, SiteAlone] = {}
     attackers: list[str] | None = None
     """None in a real run, where nobody knows."""
@@ -100,6 +110,9 @@ class Results(Metrics):
             self._set_metrics(headline(model, test))
             self.test_samples = len(test)
             self.confusion = confusion(model, test)
+            flagged = model.predict_samples(test).flagged
+            by_kind = false_alarms_by_kind(test.resolved(model.plan.classes), flagged)
+            self.false_alarms = {kind: Share(rate=rate.value, **vars(rate)) for kind, rate in by_kind.items()}
 
     def add_gate(self, released: bool | None, reasons: Iterable[str]) -> None:
         self.released = released

@@ -70,6 +70,12 @@ class AggregatorClient:
         with self.channel.calling(FederationServiceStub) as aggregator:
             return Reader(aggregator.FetchRelease(request, timeout=TRANSFER_SECONDS)).last_blob(max_bytes)
 
+    def fetch_baseline(self, digest: str, max_bytes: int) -> bytes:
+        self._record_unless_repeated("FetchBaseline", {"digest": digest})
+        request = pb.FetchBaselineRequest(digest=digest)
+        with self.channel.calling(FederationServiceStub) as aggregator:
+            return Reader(aggregator.FetchBaseline(request, timeout=TRANSFER_SECONDS)).last_blob(max_bytes)
+
     def describe(self, seconds: float) -> pb.DescribeResponse:
         self._record("Describe")
         with self.channel.calling(FederationServiceStub) as aggregator:

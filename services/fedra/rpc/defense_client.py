@@ -66,6 +66,11 @@ class DefenseClient:
         verdicts = [verdict_from(verdict) for verdict in response.head.verdicts]
         return Decision(verdicts, load_state(state), network.load(aggregate) if aggregate else None)
 
+    def fetch_baseline(self, digest: str, max_bytes: int) -> bytes:
+        request = pb.ShareBaselineRequest(digest=digest)
+        with self._channel.calling(DefenseServiceStub) as defense:
+            return Reader(defense.ShareBaseline(request, timeout=TRANSFER_SECONDS)).last_blob(max_bytes)
+
     def gate(self, model: bytes, earlier: Sequence[Judgement]) -> Judgement:
         request = stream(pb.GateRequest, [model], earlier=earlier)
         with self._channel.calling(DefenseServiceStub) as defense:

@@ -10,11 +10,12 @@ import numpy as np
 from fedra.data.labels import BENIGN, UNKNOWN
 from fedra.data.samples import describe_lack
 from fedra.data.schema import SCHEMA_VERSION
-from fedra.errors import DataError, FedraError, LimitError, ModelError, UnavailableError
+from fedra.errors import DataError, FedraError, LimitError, ModelError, RefusedError, UnavailableError
 from fedra.learning.local import Assignment, LocalData, Worker
 from fedra.learning.model import Model
 from fedra.learning.plan import Plan, parse_plan
 from fedra.rpc.aggregator_client import AggregatorClient
+from fedra.rpc.baselines import obtain_baseline
 from fedra.rpc.blobs import Blob, Reader
 from fedra.rpc.messages import report_message
 from fedra.runtime.faults import fault_point
@@ -183,9 +184,10 @@ class Participant:
     def _work(self, task: pb.Task, assignment: Assignment, revision: bytes | None) -> _FinishedTask | None:
         plan = assignment.model.plan
         try:
+            obtain_baseline(plan, self._aggregator)
             data = self._local_data(plan, revision)
             self._limits.check_work(plan, len(data.training))
-        except (LimitError, DataError) as error:
+        except (LimitError, DataError, RefusedError) as error:
             self._refuse(task, error, revision)
             return None
         contribution = self._worker(assignment, data)

@@ -17,7 +17,7 @@ from typing import Self
 
 from fedra.errors import FedraError, RefusedError, UnavailableError
 from fedra.files import lock_directory, write_atomically
-from fedra.learning import model_file
+from fedra.learning import baseline, model_file
 from fedra.learning.rounds import RoundRecord
 from fedra.reporting.page import render
 from fedra.reporting.results import RESULTS_FILE, Results
@@ -160,6 +160,8 @@ def run_demo(
 def prepare(folder: Path, trial: Trial, layout: Layout) -> tuple[Path, bool]:
     """The parties' folder, and whether it was there already. Other settings or data get another folder."""
     choices = trial.model_dump_json(exclude={"data", "label_column", "ignore_columns"})
+    if trial.baseline != baseline.SHIPPED and (own := baseline.chosen(trial.baseline)):
+        choices += own.digest
     name = hashlib.sha256((choices + digest(layout.reference, *layout.sites.values())).encode()).hexdigest()
     parties = folder / f"federation-{name[:12]}"
     if parties.exists():

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedra.data.labels import BENIGN, Classes
 from fedra.data.samples import Samples, row_hashes
+from fedra.data.schema import is_pe
 from fedra.errors import DataError, SettingsError
 from fedra.learning.plan import Plan
 
@@ -34,8 +35,15 @@ class Layout:
         )
         return int(np.isin(row_hashes(self.test.values), trained_on).sum())
 
+    def check(self, plan: Plan) -> None:
+        """Refuse data without benign samples, unless the plan's baseline stands in for them."""
+        if plan.baseline is None:
+            labels = np.concatenate([part.labels for part in (self.reference, *self.sites.values())])
+            Classes.of(np.unique(labels).tolist())
+
     def describe(self, plan: Plan) -> list[str]:
         """The data's classes and fields, where its rows went, and what makes the figures unsafe."""
+        self.check(plan)
         at_sites = sum(map(len, self.sites.values()))
         reference_share = len(self.reference) / (at_sites + len(self.reference) + len(self.test))
         lines = [
@@ -60,7 +68,7 @@ def split_dataset(
 ) -> Layout:
     """Split off the reference set and, unless given, the test rows, by group; then deal out the rest."""
     random = np.random.default_rng(seed)
-    classes = Classes.of(samples.labels.tolist())
+    classes = Classes.of(samples.labels.tolist(), needs_benign=not is_pe(samples.fields))
     reference_share = min(max(REFERENCE_SHARE, REFERENCE_ROWS / len(samples)), 0.2)
     reference, rest = split_by_group(samples, reference_share, random)
     if test is None:

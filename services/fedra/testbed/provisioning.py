@@ -9,6 +9,7 @@ from fedra.aggregator.setup import create_federation
 from fedra.data.samples import Samples
 from fedra.defense import reference
 from fedra.files import write_atomically
+from fedra.learning import baseline
 from fedra.learning.local import Worker
 from fedra.runtime.settings import write_settings
 from fedra.site import membership
@@ -24,6 +25,7 @@ from fedra.trust.keys import KeyPair
 from fedra.trust.signing import SIGNER_KEY_FILE
 
 _INVITATION_LIFE = timedelta(days=30)
+_BASELINE_FILE = "own.baseline"
 _POISON_FOLDER = "poison"
 _ATTACK_CONFIG = "orders.json"
 
@@ -34,12 +36,15 @@ def extractor_of(site: str) -> str:
 
 def provision(folder: Path, trial: Trial, layout: Layout, address: str) -> None:
     """Fill one subfolder per party. `address` is where the sites reach the aggregator."""
-    trainers = training_sites(trial.first_model(layout).plan, layout)
+    plan = trial.first_model(layout).plan
+    layout.check(plan)
+    trainers = training_sites(plan, layout)
     homes = create_federation(folder, "testbed", address)
     # Every round waits for every site, so that the result does not depend on who is quickest.
     first_run = trial.run_settings(layout).model_dump(exclude_none=True) | {"quorum": len(trainers)}
     write_settings(homes["aggregator"], {"auto_release": True, "first_run": first_run})
     write_settings(homes["defense"], {"rule": trial.defense, "testbed": True})
+    _give_baseline(homes["defense"], trial.baseline)
     reference.save(homes["defense"] / reference.REFERENCE_FILE, layout.reference)
 
     authority = Authority.read(homes["aggregator"])
@@ -55,6 +60,15 @@ def provision(folder: Path, trial: Trial, layout: Layout, address: str) -> None:
             _defaults(folder / site), invitation, chosen, later=True, extractor_home=extractor_home
         )
         write_site_data(folder / site, site, trial, layout)
+
+
+def _give_baseline(home: Path, choice: str) -> None:
+    """A baseline's file is copied, since the defense service may run where the original is not."""
+    if choice == baseline.SHIPPED:
+        return
+    if own := baseline.chosen(choice):
+        write_atomically(home / _BASELINE_FILE, own.content)
+    write_settings(home, {"baseline": _BASELINE_FILE if own else baseline.NONE})
 
 
 def _defaults(home: Path) -> SiteSettings:

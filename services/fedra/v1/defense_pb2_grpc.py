@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class DefenseServiceStub:
-    """Holds the reference set and nothing else. Every call can be repeated and gives the same answer.
+    """Holds the reference set and the clean baseline. Every call can be repeated and gives the same answer.
     """
 
     def __init__(self, channel):
@@ -50,10 +50,15 @@ class DefenseServiceStub:
                 request_serializer=fedra_dot_v1_dot_defense__pb2.GateRequest.SerializeToString,
                 response_deserializer=fedra_dot_v1_dot_defense__pb2.GateResponse.FromString,
                 _registered_method=True)
+        self.ShareBaseline = channel.unary_stream(
+                '/fedra.v1.DefenseService/ShareBaseline',
+                request_serializer=fedra_dot_v1_dot_defense__pb2.ShareBaselineRequest.SerializeToString,
+                response_deserializer=fedra_dot_v1_dot_defense__pb2.ShareBaselineResponse.FromString,
+                _registered_method=True)
 
 
 class DefenseServiceServicer:
-    """Holds the reference set and nothing else. Every call can be repeated and gives the same answer.
+    """Holds the reference set and the clean baseline. Every call can be repeated and gives the same answer.
     """
 
     def Prepare(self, request_iterator, context):
@@ -79,6 +84,13 @@ class DefenseServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ShareBaseline(self, request, context):
+        """Sends one blob: the clean baseline that a plan names.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_DefenseServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -97,6 +109,11 @@ def add_DefenseServiceServicer_to_server(servicer, server):
                     request_deserializer=fedra_dot_v1_dot_defense__pb2.GateRequest.FromString,
                     response_serializer=fedra_dot_v1_dot_defense__pb2.GateResponse.SerializeToString,
             ),
+            'ShareBaseline': grpc.unary_stream_rpc_method_handler(
+                    servicer.ShareBaseline,
+                    request_deserializer=fedra_dot_v1_dot_defense__pb2.ShareBaselineRequest.FromString,
+                    response_serializer=fedra_dot_v1_dot_defense__pb2.ShareBaselineResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'fedra.v1.DefenseService', rpc_method_handlers)
@@ -106,7 +123,7 @@ def add_DefenseServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class DefenseService:
-    """Holds the reference set and nothing else. Every call can be repeated and gives the same answer.
+    """Holds the reference set and the clean baseline. Every call can be repeated and gives the same answer.
     """
 
     @staticmethod
@@ -180,6 +197,33 @@ class DefenseService:
             '/fedra.v1.DefenseService/Gate',
             fedra_dot_v1_dot_defense__pb2.GateRequest.SerializeToString,
             fedra_dot_v1_dot_defense__pb2.GateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ShareBaseline(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fedra.v1.DefenseService/ShareBaseline',
+            fedra_dot_v1_dot_defense__pb2.ShareBaselineRequest.SerializeToString,
+            fedra_dot_v1_dot_defense__pb2.ShareBaselineResponse.FromString,
             options,
             channel_credentials,
             insecure,

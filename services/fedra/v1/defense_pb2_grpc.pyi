@@ -13,7 +13,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class DefenseServiceStub:
-    """Holds the reference set and nothing else. Every call can be repeated and gives the same answer."""
+    """Holds the reference set and the clean baseline. Every call can be repeated and gives the same answer."""
 
     def __init__(self, channel: _grpc.Channel) -> None: ...
     Prepare: _grpc.StreamStreamMultiCallable[_defense_pb2.PrepareRequest, _defense_pb2.PrepareResponse]
@@ -26,9 +26,11 @@ class DefenseServiceStub:
     """
     Gate: _grpc.StreamUnaryMultiCallable[_defense_pb2.GateRequest, _defense_pb2.GateResponse]
     """Judges whether a finished model may be released. In: the model file."""
+    ShareBaseline: _grpc.UnaryStreamMultiCallable[_defense_pb2.ShareBaselineRequest, _defense_pb2.ShareBaselineResponse]
+    """Sends one blob: the clean baseline that a plan names."""
 
 class DefenseServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Holds the reference set and nothing else. Every call can be repeated and gives the same answer."""
+    """Holds the reference set and the clean baseline. Every call can be repeated and gives the same answer."""
 
     @_abc_1.abstractmethod
     def Prepare(
@@ -57,5 +59,13 @@ class DefenseServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _defense_pb2.GateResponse:
         """Judges whether a finished model may be released. In: the model file."""
+
+    @_abc_1.abstractmethod
+    def ShareBaseline(
+        self,
+        request: _defense_pb2.ShareBaselineRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_defense_pb2.ShareBaselineResponse]:
+        """Sends one blob: the clean baseline that a plan names."""
 
 def add_DefenseServiceServicer_to_server(servicer: DefenseServiceServicer, server: _grpc.Server) -> None: ...

@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from fedra.v1 import common_pb2 as fedra_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64ra/v1/federation.proto\x12\x08\x66\x65\x64ra.v1\x1a\x15\x66\x65\x64ra/v1/common.proto\"\'\n\x0c\x45nrolRequest\x12\x17\n\x0fsigning_request\x18\x01 \x01(\x0c\"\x1e\n\rEnrolResponse\x12\r\n\x05\x63hain\x18\x01 \x01(\x0c\"g\n\x0fPullTaskRequest\x12\x17\n\x0fnotice_sequence\x18\x01 \x01(\x04\x12\"\n\x07refusal\x18\x02 \x01(\x0b\x32\x11.fedra.v1.Refusal\x12\x17\n\x0f\x64\x61maged_records\x18\x03 \x01(\r\"&\n\x07Refusal\x12\x0b\n\x03run\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\"y\n\x10PullTaskResponse\x12\x1c\n\x04task\x18\x01 \x01(\x0b\x32\x0e.fedra.v1.Task\x12\'\n\x06notice\x18\x02 \x01(\x0b\x32\x17.fedra.v1.ReleaseNotice\x12\x1e\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x0f.fedra.v1.Chunk\"_\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\x0c\x12\x0b\n\x03run\x18\x02 \x01(\r\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0c\n\x04seed\x18\x04 \x01(\x04\x12\x0e\n\x06trains\x18\x05 \x01(\x08\x12\x11\n\tplan_json\x18\x06 \x01(\t\"[\n\rReleaseNotice\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\x0c\x12\x11\n\tsignature\x18\x04 \x01(\x0c\"w\n\x11PushUpdateRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\x0c\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12 \n\x06report\x18\x03 \x01(\x0b\x32\x10.fedra.v1.Report\x12\x1e\n\x05\x63hunk\x18\x04 \x01(\x0b\x32\x0f.fedra.v1.Chunk\"<\n\x06Report\x12\r\n\x05\x63lean\x18\x01 \x03(\r\x12\x12\n\nransomware\x18\x02 \x03(\r\x12\x0f\n\x07\x63orrect\x18\x03 \x01(\r\"H\n\x12PushUpdateResponse\x12\"\n\x07receipt\x18\x01 \x01(\x0e\x32\x11.fedra.v1.Receipt\x12\x0e\n\x06reason\x18\x02 \x01(\t\"&\n\x13\x46\x65tchReleaseRequest\x12\x0f\n\x07version\x18\x01 \x01(\r\"6\n\x14\x46\x65tchReleaseResponse\x12\x1e\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x0f.fedra.v1.Chunk\"\x11\n\x0f\x44\x65scribeRequest\"c\n\x10\x44\x65scribeResponse\x12\x11\n\tunix_time\x18\x01 \x01(\x01\x12\x16\n\x0eschema_version\x18\x02 \x01(\r\x12\x11\n\tsuspended\x18\x03 \x01(\x08\x12\x11\n\tplan_json\x18\x04 \x01(\t*b\n\x07Receipt\x12\x17\n\x13RECEIPT_UNSPECIFIED\x10\x00\x12\x14\n\x10RECEIPT_ADMITTED\x10\x01\x12\x13\n\x0fRECEIPT_INVALID\x10\x02\x12\x13\n\x0fRECEIPT_IGNORED\x10\x03\x32\xf1\x02\n\x11\x46\x65\x64\x65rationService\x12\x38\n\x05\x45nrol\x12\x16.fedra.v1.EnrolRequest\x1a\x17.fedra.v1.EnrolResponse\x12\x43\n\x08PullTask\x12\x19.fedra.v1.PullTaskRequest\x1a\x1a.fedra.v1.PullTaskResponse0\x01\x12I\n\nPushUpdate\x12\x1b.fedra.v1.PushUpdateRequest\x1a\x1c.fedra.v1.PushUpdateResponse(\x01\x12O\n\x0c\x46\x65tchRelease\x12\x1d.fedra.v1.FetchReleaseRequest\x1a\x1e.fedra.v1.FetchReleaseResponse0\x01\x12\x41\n\x08\x44\x65scribe\x12\x19.fedra.v1.DescribeRequest\x1a\x1a.fedra.v1.DescribeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64ra/v1/federation.proto\x12\x08\x66\x65\x64ra.v1\x1a\x15\x66\x65\x64ra/v1/common.proto\"\'\n\x0c\x45nrolRequest\x12\x17\n\x0fsigning_request\x18\x01 \x01(\x0c\"\x1e\n\rEnrolResponse\x12\r\n\x05\x63hain\x18\x01 \x01(\x0c\"g\n\x0fPullTaskRequest\x12\x17\n\x0fnotice_sequence\x18\x01 \x01(\x04\x12\"\n\x07refusal\x18\x02 \x01(\x0b\x32\x11.fedra.v1.Refusal\x12\x17\n\x0f\x64\x61maged_records\x18\x03 \x01(\r\"&\n\x07Refusal\x12\x0b\n\x03run\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\"y\n\x10PullTaskResponse\x12\x1c\n\x04task\x18\x01 \x01(\x0b\x32\x0e.fedra.v1.Task\x12\'\n\x06notice\x18\x02 \x01(\x0b\x32\x17.fedra.v1.ReleaseNotice\x12\x1e\n\x05\x63hunk\x18\x03 \x01(\x0b\x32\x0f.fedra.v1.Chunk\"_\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\x0c\x12\x0b\n\x03run\x18\x02 \x01(\r\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0c\n\x04seed\x18\x04 \x01(\x04\x12\x0e\n\x06trains\x18\x05 \x01(\x08\x12\x11\n\tplan_json\x18\x06 \x01(\t\"[\n\rReleaseNotice\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\x0c\x12\x11\n\tsignature\x18\x04 \x01(\x0c\"w\n\x11PushUpdateRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\x0c\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12 \n\x06report\x18\x03 \x01(\x0b\x32\x10.fedra.v1.Report\x12\x1e\n\x05\x63hunk\x18\x04 \x01(\x0b\x32\x0f.fedra.v1.Chunk\"<\n\x06Report\x12\r\n\x05\x63lean\x18\x01 \x03(\r\x12\x12\n\nransomware\x18\x02 \x03(\r\x12\x0f\n\x07\x63orrect\x18\x03 \x01(\r\"H\n\x12PushUpdateResponse\x12\"\n\x07receipt\x18\x01 \x01(\x0e\x32\x11.fedra.v1.Receipt\x12\x0e\n\x06reason\x18\x02 \x01(\t\"&\n\x13\x46\x65tchReleaseRequest\x12\x0f\n\x07version\x18\x01 \x01(\r\"6\n\x14\x46\x65tchReleaseResponse\x12\x1e\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x0f.fedra.v1.Chunk\"&\n\x14\x46\x65tchBaselineRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"7\n\x15\x46\x65tchBaselineResponse\x12\x1e\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x0f.fedra.v1.Chunk\"\x11\n\x0f\x44\x65scribeRequest\"c\n\x10\x44\x65scribeResponse\x12\x11\n\tunix_time\x18\x01 \x01(\x01\x12\x16\n\x0eschema_version\x18\x02 \x01(\r\x12\x11\n\tsuspended\x18\x03 \x01(\x08\x12\x11\n\tplan_json\x18\x04 \x01(\t*b\n\x07Receipt\x12\x17\n\x13RECEIPT_UNSPECIFIED\x10\x00\x12\x14\n\x10RECEIPT_ADMITTED\x10\x01\x12\x13\n\x0fRECEIPT_INVALID\x10\x02\x12\x13\n\x0fRECEIPT_IGNORED\x10\x03\x32\xc5\x03\n\x11\x46\x65\x64\x65rationService\x12\x38\n\x05\x45nrol\x12\x16.fedra.v1.EnrolRequest\x1a\x17.fedra.v1.EnrolResponse\x12\x43\n\x08PullTask\x12\x19.fedra.v1.PullTaskRequest\x1a\x1a.fedra.v1.PullTaskResponse0\x01\x12I\n\nPushUpdate\x12\x1b.fedra.v1.PushUpdateRequest\x1a\x1c.fedra.v1.PushUpdateResponse(\x01\x12O\n\x0c\x46\x65tchRelease\x12\x1d.fedra.v1.FetchReleaseRequest\x1a\x1e.fedra.v1.FetchReleaseResponse0\x01\x12R\n\rFetchBaseline\x12\x1e.fedra.v1.FetchBaselineRequest\x1a\x1f.fedra.v1.FetchBaselineResponse0\x01\x12\x41\n\x08\x44\x65scribe\x12\x19.fedra.v1.DescribeRequest\x1a\x1a.fedra.v1.DescribeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedra.v1.federation_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RECEIPT']._serialized_start=1066
-  _globals['_RECEIPT']._serialized_end=1164
+  _globals['_RECEIPT']._serialized_start=1163
+  _globals['_RECEIPT']._serialized_end=1261
   _globals['_ENROLREQUEST']._serialized_start=62
   _globals['_ENROLREQUEST']._serialized_end=101
   _globals['_ENROLRESPONSE']._serialized_start=103
@@ -58,10 +58,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FETCHRELEASEREQUEST']._serialized_end=888
   _globals['_FETCHRELEASERESPONSE']._serialized_start=890
   _globals['_FETCHRELEASERESPONSE']._serialized_end=944
-  _globals['_DESCRIBEREQUEST']._serialized_start=946
-  _globals['_DESCRIBEREQUEST']._serialized_end=963
-  _globals['_DESCRIBERESPONSE']._serialized_start=965
-  _globals['_DESCRIBERESPONSE']._serialized_end=1064
-  _globals['_FEDERATIONSERVICE']._serialized_start=1167
-  _globals['_FEDERATIONSERVICE']._serialized_end=1536
+  _globals['_FETCHBASELINEREQUEST']._serialized_start=946
+  _globals['_FETCHBASELINEREQUEST']._serialized_end=984
+  _globals['_FETCHBASELINERESPONSE']._serialized_start=986
+  _globals['_FETCHBASELINERESPONSE']._serialized_end=1041
+  _globals['_DESCRIBEREQUEST']._serialized_start=1043
+  _globals['_DESCRIBEREQUEST']._serialized_end=1060
+  _globals['_DESCRIBERESPONSE']._serialized_start=1062
+  _globals['_DESCRIBERESPONSE']._serialized_end=1161
+  _globals['_FEDERATIONSERVICE']._serialized_start=1264
+  _globals['_FEDERATIONSERVICE']._serialized_end=1717
 # @@protoc_insertion_point(module_scope)

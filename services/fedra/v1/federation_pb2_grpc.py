@@ -55,6 +55,11 @@ class FederationServiceStub:
                 request_serializer=fedra_dot_v1_dot_federation__pb2.FetchReleaseRequest.SerializeToString,
                 response_deserializer=fedra_dot_v1_dot_federation__pb2.FetchReleaseResponse.FromString,
                 _registered_method=True)
+        self.FetchBaseline = channel.unary_stream(
+                '/fedra.v1.FederationService/FetchBaseline',
+                request_serializer=fedra_dot_v1_dot_federation__pb2.FetchBaselineRequest.SerializeToString,
+                response_deserializer=fedra_dot_v1_dot_federation__pb2.FetchBaselineResponse.FromString,
+                _registered_method=True)
         self.Describe = channel.unary_unary(
                 '/fedra.v1.FederationService/Describe',
                 request_serializer=fedra_dot_v1_dot_federation__pb2.DescribeRequest.SerializeToString,
@@ -94,6 +99,13 @@ class FederationServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchBaseline(self, request, context):
+        """Sends one blob: the clean baseline that a task's plan names.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Describe(self, request, context):
         """Tells a site what it needs to check its own set-up. It changes nothing.
         """
@@ -123,6 +135,11 @@ def add_FederationServiceServicer_to_server(servicer, server):
                     servicer.FetchRelease,
                     request_deserializer=fedra_dot_v1_dot_federation__pb2.FetchReleaseRequest.FromString,
                     response_serializer=fedra_dot_v1_dot_federation__pb2.FetchReleaseResponse.SerializeToString,
+            ),
+            'FetchBaseline': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchBaseline,
+                    request_deserializer=fedra_dot_v1_dot_federation__pb2.FetchBaselineRequest.FromString,
+                    response_serializer=fedra_dot_v1_dot_federation__pb2.FetchBaselineResponse.SerializeToString,
             ),
             'Describe': grpc.unary_unary_rpc_method_handler(
                     servicer.Describe,
@@ -239,6 +256,33 @@ class FederationService:
             '/fedra.v1.FederationService/FetchRelease',
             fedra_dot_v1_dot_federation__pb2.FetchReleaseRequest.SerializeToString,
             fedra_dot_v1_dot_federation__pb2.FetchReleaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchBaseline(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fedra.v1.FederationService/FetchBaseline',
+            fedra_dot_v1_dot_federation__pb2.FetchBaselineRequest.SerializeToString,
+            fedra_dot_v1_dot_federation__pb2.FetchBaselineResponse.FromString,
             options,
             channel_credentials,
             insecure,

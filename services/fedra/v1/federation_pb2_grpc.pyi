@@ -24,6 +24,8 @@ class FederationServiceStub:
     """Answers a task, with one blob, the trained weights, if the task trains. Repeats are harmless."""
     FetchRelease: _grpc.UnaryStreamMultiCallable[_federation_pb2.FetchReleaseRequest, _federation_pb2.FetchReleaseResponse]
     """Sends one blob: a released model file."""
+    FetchBaseline: _grpc.UnaryStreamMultiCallable[_federation_pb2.FetchBaselineRequest, _federation_pb2.FetchBaselineResponse]
+    """Sends one blob: the clean baseline that a task's plan names."""
     Describe: _grpc.UnaryUnaryMultiCallable[_federation_pb2.DescribeRequest, _federation_pb2.DescribeResponse]
     """Tells a site what it needs to check its own set-up. It changes nothing."""
 
@@ -61,6 +63,14 @@ class FederationServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_federation_pb2.FetchReleaseResponse]:
         """Sends one blob: a released model file."""
+
+    @_abc_1.abstractmethod
+    def FetchBaseline(
+        self,
+        request: _federation_pb2.FetchBaselineRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_federation_pb2.FetchBaselineResponse]:
+        """Sends one blob: the clean baseline that a task's plan names."""
 
     @_abc_1.abstractmethod
     def Describe(

@@ -82,6 +82,6 @@ class RowBuffer:
         numbers = np.concatenate(self._number_hashes)
         has_lists = numbers != hashes
         if not has_lists.any():
-            return has_lists
+            return np.zeros(len(hashes), dtype=bool)
         keys = labelled_hashes(numbers, labels)
         return np.asarray(~has_lists & np.isin(keys, keys[has_lists]))
