@@ -48,7 +48,8 @@ def builds(count, seed, **habits):
 def toolchains():
     """The habits of each family's first strain, but for the size of its code."""
     for family in synthetic.FAMILIES:
-        yield {name: habit for name, habit in synthetic._strains(family)[0].items() if name != "code_size"}
+        habits = synthetic._as_arguments(synthetic._strains(family)[0])
+        yield {name: habit for name, habit in habits.items() if name != "code_size"}
 
 
 def drop(site, label, contents):

@@ -104,14 +104,19 @@ def _vary(habits: dict[str, Any], similarity: float, chance: random.Random) -> d
     }
 
 
+def _as_arguments(habits: dict[str, Any]) -> dict[str, Any]:
+    """Habits as `Blueprint` takes them."""
+    arguments = {name: habit for name, habit in habits.items() if name not in _LIBRARIES}
+    return arguments | {"libraries": tuple(habits[name] for name in _LIBRARIES)}
+
+
 def _blueprint(habits: dict[str, Any], chance: random.Random) -> Blueprint:
     """One build: sizes drift, and the time and the entry point are its own."""
     sizes = ("code_size", "data_size", "resource_size")
     drifted: dict[str, Any] = {name: int(habits[name] * chance.uniform(0.8, 1.25)) for name in sizes}
     drifted["imports"] = tuple(count + chance.randrange(3) for count in habits["imports"])
     return Blueprint(
-        **{name: habit for name, habit in (habits | drifted).items() if name not in _LIBRARIES},
-        libraries=tuple(habits[name] for name in _LIBRARIES),
+        **_as_arguments(habits | drifted),
         timestamp=chance.randrange(1_500_000_000, 1_700_000_000),
         entry_offset=chance.randrange(0x200),
         serial=chance.randbytes(16),
