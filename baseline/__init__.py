@@ -1,0 +1,1 @@
+"""Building the clean baseline: feature records of harmless public Windows programs."""
