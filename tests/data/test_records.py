@@ -78,10 +78,19 @@ def test_a_list_is_the_same_in_any_order_and_spelling(tmp_path):
 
 def test_a_bad_record_fails_alone_in_a_scan(tmp_path, monkeypatch):
     monkeypatch.setattr("fedra.data.records._MAX_LINE", 400)
-    lines = [full(1, "N/A"), full(2) | {"dlls": 1}, full(3) | {"path": "x" * 1000}, [], full(4)]
+    lines = [full(1, "N/A"), full(2) | {"dlls": 1}, full(3) | {"path": "x" * 1000}, {}, full(4)]
     first, *problems, last = read_each_record(Path(write(tmp_path / "a.jsonl.gz", lines)))
     assert [problem[:12] for problem in problems] == ["its dlls mus", "it is not on", "it lacks key"]
     assert [names[1] for names in listed(as_samples([first, last]), FUNCTIONS)] == ["Function1", "Function4"]
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [("[{}]", "a JSON array"), ("[\n{}\n]", "not one whole"), ("# ours\n{}", "not one whole")],
+)
+def test_json_in_another_form_is_not_taken_for_a_table(tmp_path, form, cause):
+    with pytest.raises(DataError, match=f"line 1: it is {cause}"):
+        load_samples([str(put(tmp_path / "a.json", form.format(json.dumps(full(1)))))])
 
 
 def test_a_file_that_is_cut_short_is_refused(tmp_path):

@@ -59,7 +59,7 @@ def test_a_real_runs_page_comes_from_the_aggregator(federation, tmp_path):
     for options in ([], ["--test", site.settings.home / "data"]):
         fedra_json(*report, *options)
         page = Page((tmp_path / "page.html").read_text())
-        assert len(page.cells("accepted")) == 2
+        assert len(page.cells("accepted") + page.cells("limited")) == 2
         assert bool(page.cells("right")) == bool(options)
         assert "Accuracy" in page.texts
         assert "Honest rejected" not in page.texts

@@ -131,7 +131,7 @@ def test_a_site_with_one_class_holds_back_what_lacks_fields(tmp_path):
     ransomware = samples.take(~samples.benign)
     with open_store(settings := lone_site(tmp_path)) as store:
         store.put_table("headers", ransomware.take(np.arange(20)).select(samples.fields[:50]))
-        with pytest.raises(DataError, match="lacks 44 needed fields"):
+        with pytest.raises(DataError, match=f"lacks {len(plan.fields) - 50} needed fields"):
             local_data(settings, store, plan)
         store.put_table("whole", ransomware.take(np.arange(20, 50)))
         data = local_data(settings, store, plan)

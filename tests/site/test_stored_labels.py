@@ -16,7 +16,7 @@ from fedra.site.store.entries import Entry, LabelSource
 from fedra.site.store.opening import open_store
 from tests.scanning.specimens import extract_here
 from tests.support.commands import fedra_json
-from tests.support.sites import lone_site, put
+from tests.support.sites import lone_site, program, put, sha256
 
 HIVE = Classes(families=("hive",))
 
@@ -69,6 +69,20 @@ def test_stored_true_and_false_are_held_back_unless_the_run_explains_them(settin
         assert store.samples(["x"], explained).samples.labels.tolist() == ["benign", "unknown", "hive"]
     (check,) = (one for one in fedra_json("doctor", "--home", settings.home) if one["check"] == "data")
     assert not check["ok"] and "import it again" in check["detail"]
+
+
+def test_a_watched_program_is_read_again_and_gets_its_lists(settings):
+    put(settings.home / "data" / "hive" / "a.exe", program(1))
+    without_lists = settings.model_copy(update={"ignore_columns": ["dlls", "functions", "sections"]})
+    with open_store(settings) as store:
+        for chosen in (without_lists, settings):
+            Watcher(chosen, store, extract_here, lambda _: None).sweep()
+        assert not store.entry(sha256(program(1))).lists
+    set_format_2(settings)
+    with open_store(settings) as store:
+        Watcher(settings, store, extract_here, lambda _: None).sweep()
+        assert len(store.entry(sha256(program(1))).lists) == 3
+        assert store.counts() == {"hive": 1}
 
 
 @pytest.mark.parametrize(("name", "data"), [("t.csv", "t.csv"), ("data/t.csv", "data")])

@@ -30,6 +30,7 @@ HASH_COLUMNS = ("sha256", "sha256_hash", "sha-256", "hash")
 
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 _JSON_KEY = re.compile(r'"([^"]{1,64})"\s*:')
+_WRAPPED_JSON = re.compile(r'\s*(\[|(#|//|```).*\n)\s*\{\s*"')
 _HEAD_CHARACTERS = 1 << 16
 _MAX_LINE = 1 << 24
 _VALUE_TYPES = {int, float, type(None)}
@@ -129,7 +130,9 @@ def holds_records(path: Path, is_expected: bool) -> bool:
 
 
 def is_json_lines(path: Path) -> bool:
-    return _is_json(_head(path))
+    """Whether a file is meant as JSON lines. One in brackets or under a comment is refused as what it is."""
+    head = _head(path)
+    return _is_json(head) or _WRAPPED_JSON.match(head) is not None
 
 
 def first_keys(path: Path) -> set[str]:
@@ -222,11 +225,13 @@ def _json_records(path: Path, labels: _RecordLabels, unwanted_lists: Collection[
 def _json_record(line: str, labels: _RecordLabels | None, unwanted_lists: Collection[str]) -> Record:
     try:
         written = json.loads(line)
+        if isinstance(written, list):
+            raise DataError("it is a JSON array: write one object on each line, as `jq -c '.[]'` does")
         keys, fields = _json_keys(tuple(written) if isinstance(written, dict) else ())
         record = dict(zip(keys, written.values(), strict=True)) if keys else {}
-        values = _numbers([record[name] for name in fields])
+        values = _numbers(record, fields)
     except (ValueError, OverflowError, RecursionError) as error:
-        raise DataError("it is not one whole JSON record in UTF-8") from error
+        raise DataError("it is not one whole JSON record in UTF-8: write one object on each line") from error
     lists = {
         name: pack_written(name, record[name])
         for name in schema.LIST_FIELDS
@@ -238,9 +243,11 @@ def _json_record(line: str, labels: _RecordLabels | None, unwanted_lists: Collec
     return _record(sha256, name, fields, values, labels.of(record) if labels else None)._replace(lists=lists)
 
 
-def _numbers(cells: list[object]) -> Values:
+def _numbers(record: Mapping[str, object], fields: Sequence[str]) -> Values:
+    cells = [record[name] for name in fields]
     if not set(map(type, cells)) <= _VALUE_TYPES:
-        raise DataError("a field is not a number")
+        wrong = next(name for name in fields if type(record[name]) not in _VALUE_TYPES)
+        raise DataError(f"a field is not a number: {wrong}")
     values = np.array(cells, dtype=np.float64)
     if np.isinf(values).any() or (values > np.floor(values)).any():
         raise DataError("its fields must be whole numbers")
