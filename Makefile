@@ -4,7 +4,7 @@ TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: setup demo test test-faults test-long test-compose test-kube lint stubs \
+.PHONY: setup demo test test-faults test-long test-compose test-kube lint stubs baseline \
 	bench bench-detection bench-defense
 
 setup: $(INSTALLED)
@@ -43,12 +43,18 @@ stubs:
 		--python_out=$(OUT) --grpc_python_out=$(OUT) --mypy_out=quiet:$(OUT) \
 		--mypy_grpc_out=quiet,only_sync:$(OUT) proto/fedra/v1/*.proto
 
+# CORPUS takes about 10 GB of harmless programs. It needs pip, npm, apt-get and micromamba.
+baseline: setup
+	$(BIN)/python -m baseline.collect $(CORPUS)
+	$(BIN)/fedra baseline build $(CORPUS) --replace --out services/fedra/learning/clean.baseline
+	$(BIN)/python -m baseline.stubs $(CORPUS)
+
 bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
 	$(BIN)/python -m benchmarks.speed --clean $(CLEAN)
 
 bench-detection: setup
-	$(BIN)/python -m benchmarks.detection --data $(DATA) --clean $(CLEAN)
+	$(BIN)/python -m benchmarks.detection --data $(DATA)
 
 bench-defense: setup
 	$(BIN)/python -m benchmarks.defense --data $(DATA)

@@ -1,5 +1,6 @@
 """The simulations of the defence benchmark, each run once and kept in a cache file."""
 
+from fedra.learning import baseline
 import json
 from dataclasses import dataclass, replace
 from functools import cache
@@ -87,7 +88,7 @@ def run(data, cell):
     layout = split_dataset(training, SITES, cell.partition, cell.seed, test)
     if cell.lone_family:
         layout = _isolate(layout, cell.lone_family)
-    plan = make_plan("default", training.fields, layout.classes, layout.reference)
+    plan = make_plan("default", training.fields, layout.classes, layout.reference, baseline.shipped())
     layout = replace(layout, reference=_weaken(layout.reference, cell.reference))
     defense = cell.defense.replace("without-", f"{__name__}:ABLATIONS.")
     trial = Trial(
@@ -97,7 +98,7 @@ def run(data, cell):
     results = Results.of(outcome.history, attackers)
     results.add_model(outcome.model, test)
     summary = results.model_dump()
-    said = outcome.model.predict(test.select(plan.fields).values)
+    said = outcome.model.predict_samples(test)
     weights = [(v.site in attackers, v.weight) for record in outcome.history for v in record.verdicts]
     return {
         "right": np.packbits(said.labels == test.labels).tobytes().hex(),

@@ -3,10 +3,36 @@
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.detection_data import table
+from benchmarks.detection_runs import federation
+from fedra.learning import baseline
 from fedra.learning.model import Model
 from fedra.learning.training import train
 
-SITE_ROWS = 200
+SITE_ROWS = 150
+UPDATES = 10
+
+
+def report(data):
+    """The best attack's mean AUC, on updates from the second and the sixth round."""
+    print("\nMembership inference\n| Data | Recipe | AUC of the best attack |\n|---|---|---|")
+    for name in ("headers", "clamp"):
+        for recipe in ("default", "dra"):
+            found = [_trial(table(data, name), recipe, seed) for seed in range(UPDATES)]
+            means = np.mean([list(aucs.values()) for aucs in found], axis=0)
+            print(f"| {name} | {recipe} | {np.maximum(means, 1 - means).max():.2f} |", flush=True)
+
+
+def _trial(samples, recipe, seed):
+    order = np.random.default_rng(seed).permutation(len(samples))
+    members, others, rest = map(samples.take, np.split(order[:1000], [SITE_ROWS, 2 * SITE_ROWS]))
+    start, _ = federation(
+        rest, seed, baseline.shipped(), recipe=recipe, rounds=1 + 4 * (seed % 2), defense="none"
+    )
+    members, others = (
+        rows.take(np.isin(rows.labels, start.plan.classes.names)) for rows in (members, others)
+    )
+    return attack(start, members, others, seed)
 
 
 def attack(start, members, others, seed):

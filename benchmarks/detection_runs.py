@@ -1,123 +1,121 @@
-"""Training the contenders of the detection benchmark, and comparing them on the same rows."""
-
-from dataclasses import dataclass, replace
+"""One trial of the detection benchmark: a federation and a forest, trained and tested on the same rows."""
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
+from benchmarks import detection_data as tables
+from benchmarks import detection_evasion as evasion
 from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples
-from fedra.defense.rule import defense_named
-from fedra.learning.model import Model
-from fedra.learning.recipes import DEFAULT_ROUNDS, make_plan
-from fedra.testbed.layout import Layout, split_dataset
+from fedra.data.schema import DLL_FLAG, FUNCTIONS, KIND_FIELD, is_pe
+from fedra.learning.batches import is_installer
+from fedra.learning.recipes import first_model
+from fedra.learning.record_encoder import BLOCK
+from fedra.testbed.layout import split_dataset
 from fedra.testbed.simulation import simulate
 from fedra.testbed.trial import Trial
 
 SITES = 4
-CONTENDERS = ("default", "forest", "dra")
-_RESAMPLES = 2000
 
 
-@dataclass(frozen=True)
-class Division:
-    """One seed's division of the training rows, as `fedra simulate --test` makes it."""
+def federation(training, seed, baseline, partition="iid", **options):
+    """The model of `fedra simulate --test`, with its defaults, and the rows of all its sites."""
+    trial = Trial(sites=SITES, seed=seed, **options)
+    layout = split_dataset(training, SITES, partition, seed, training.take(np.arange(0)))
+    first = first_model(trial.run_settings(layout), layout.reference, None, baseline)
+    return simulate(first, layout, trial).model, Samples.join(list(layout.sites.values()))
 
-    layout: Layout
-    defense: str
-    seed: int
 
-    @classmethod
-    def of(cls, training, defense, seed, partition="iid", sites=SITES):
-        return cls(
-            split_dataset(training, sites, partition, seed, training.take(np.arange(0))), defense, seed
-        )
+def forest(model, training, test, seed):
+    """Scores and likeliest families from 100 trees, which get what the model's encoder reads."""
 
-    @property
-    def pooled(self):
-        return Samples.join(list(self.layout.sites.values()))
+    def inputs(samples):
+        values = samples.padded(model.plan.fields).values
+        if not model.plan.judges_files:
+            return values
+        encoder = model.plan.encoder
+        numbers = values[:, encoder.layout.columns]
+        if KIND_FIELD in encoder.layout.numbers:
+            word = numbers[:, encoder.layout.numbers.index(KIND_FIELD)]
+            word -= np.nan_to_num(word).astype(int) & DLL_FLAG
+        names = encoder.uncentred(values, samples.listings)[:, BLOCK * numbers.shape[1] :]
+        return np.hstack([numbers, names])
 
-    def with_sites(self, sites):
-        return replace(self, layout=replace(self.layout, sites={f"site-{n}": s for n, s in enumerate(sites)}))
+    trees = RandomForestClassifier(random_state=seed).fit(inputs(training), training.labels)
+    votes, is_family = trees.predict_proba(inputs(test)), trees.classes_ != BENIGN
+    return votes[:, is_family].sum(axis=1), trees.classes_[is_family][votes[:, is_family].argmax(axis=1)]
 
-    def model(self, recipe="default", rounds=DEFAULT_ROUNDS):
-        layout = self.layout
-        plan = make_plan(recipe, layout.reference.fields, layout.classes, layout.reference)
-        defense = self.defense if recipe == "default" else "none"
-        first = Model.untrained(plan, self.seed)
-        if not rounds:
-            reference = layout.reference.select(plan.fields)
-            return Model(
-                plan, defense_named(defense).warm_up(plan, reference, first.weights, self.seed).weights
-            )
-        return simulate(first, layout, Trial(rounds=rounds, defense=defense, seed=self.seed)).model
 
-    def federation(self, recipe="default"):
-        """A function from samples to their labels and their scores."""
-        model = self.model(recipe)
+def division(data, name, fold):
+    """A trial's training rows and test rows."""
+    if name == "mlran":
+        return tables.mlran(data, "train"), tables.mlran(data, "test")
+    samples = tables.table(data, {"later": "imports", "new": "headers", "skewed": "headers"}.get(name, name))
+    is_test = tables.fold_of_rows(samples) == fold
+    if name == "later":
+        is_early = tables.seen_by(data, samples, 2017)
+        return samples.take(is_early), samples.take(~is_early & is_test)
+    if name == "new":
+        is_test |= (tables.fold_of_names(samples.labels) == fold) & ~samples.benign
+    return samples.take(~is_test), samples.take(is_test)
 
-        def judge(samples):
-            found = model.predict(samples.select(model.plan.fields).values)
-            return found.labels, found.margins
 
-        return judge
-
-    def contenders(self):
-        return {name: self.forest() if name == "forest" else self.federation(name) for name in CONTENDERS}
-
-    def alone(self):
-        """The same for each site that trains by itself."""
-        return [
-            replace(self.with_sites([s]), defense="none").federation() for s in self.layout.sites.values()
+def run(data, name, fold, seed):
+    """Arrays with one entry for each test row. The unseen clean programs come after the table's rows."""
+    training, test = division(data, name, fold)
+    own_rows, baseline = len(test), None
+    if is_pe(training.fields):
+        baseline, unseen = tables.clean_fold(fold)
+        kinds = [
+            np.concatenate([test.padded([one]).values, unseen.select([one]).values])[:, 0]
+            for one in (KIND_FIELD, "Machine")
         ]
+        test = Samples.join([test, unseen])
+    else:
+        kinds = [np.full(own_rows, np.nan)] * 2
+    model, pooled = federation(training, seed, baseline, "dirichlet:0.3" if name == "skewed" else "iid")
+    if baseline:
+        is_stub = is_installer(pooled.fields, pooled.values, pooled.listings) & ~pooled.benign
+        pooled = Samples.join([pooled.take(~is_stub), baseline.training])
+    test = test.padded(model.plan.fields)
+    found = model.predict_samples(test)
+    families = np.array(model.plan.classes.names[1:])
+    likeliest = families[
+        model.outputs(model.plan.encoder.encode(test.values, test.listings))[:, 1:].argmax(axis=1)
+    ]
+    forest_scores, forest_families = forest(model, pooled, test, seed)
+    cut = np.log(model.threshold) - np.log1p(-model.threshold)
+    result = {
+        "benign": test.benign,
+        "public": np.arange(len(test)) >= own_rows,
+        "exe": np.nan_to_num(kinds[0]).astype(int) & DLL_FLAG == 0,
+        "i386": kinds[1] == 0x14C,
+        "known": np.isin(test.labels, training.labels),
+        "flagged": found.flagged,
+        "Fedra": found.margins,
+        "forest": forest_scores,
+        "Fedra names": likeliest == test.labels,
+        "forest names": forest_families == test.labels,
+        "named": found.flagged & (found.labels != "unknown"),
+        "confidence": found.confidences,
+        "threshold": np.full(len(test), cut),
+    }
+    if name == "headers":
+        result["transcribed"] = tables.transcribed(data, test) & ~result["public"]
+    if name in ("headers", "imports"):
+        result |= _evasions(model, test, baseline.training.padded(model.plan.fields))
+    return result
 
-    def forest(self):
-        """The same for a random forest on the rows of all sites, held-out ones included."""
-        pooled = self.pooled
-        forest = RandomForestClassifier(random_state=self.seed).fit(pooled.values, pooled.labels)
 
-        def judge(samples):
-            votes = forest.predict_proba(samples.values)
-            return forest.classes_[votes.argmax(axis=1)], 1 - votes[:, forest.classes_ == BENIGN][:, 0]
-
-        return judge
-
-
-class Tally:
-    """Hits and misses by contender. Contenders that are compared must have seen the same rows."""
-
-    def __init__(self):
-        self._hits, self._groups = {}, {}
-
-    def add(self, name, hits, groups):
-        self._hits.setdefault(name, []).append(hits)
-        self._groups.setdefault(name, []).append(groups)
-
-    def score(self, name, judge, test):
-        """Count accuracy, RDR and BDR, and how often ransomware and benign are told apart."""
-        said, clean, groups = judge(test)[0], test.labels == BENIGN, test.groups()
-        told_apart = (said == BENIGN) == clean
-        self.add(name, said == test.labels, groups)
-        self.add(f"{name} binary", told_apart, groups)
-        self.add(f"{name} rdr", told_apart[~clean], groups[~clean])
-        self.add(f"{name} bdr", told_apart[clean], groups[clean])
-
-    def rate(self, name):
-        """In percent."""
-        return 100 * np.concatenate(self._hits[name]).mean()
-
-    def counted(self, name):
-        hits = np.concatenate(self._hits[name])
-        return f"{self.rate(name):.2f}% ({hits.sum():,} of {len(hits):,})"
-
-    def gap(self, name, other):
-        return self.rate(name) - self.rate(other)
-
-    def paired(self, name, other):
-        """The difference in points, with a 95% interval from resampling whole groups."""
-        gains = np.concatenate(self._hits[name]).astype(int) - np.concatenate(self._hits[other])
-        group = np.unique(np.concatenate(self._groups[name]), return_inverse=True)[1]
-        sums, sizes = np.bincount(group, gains), np.bincount(group)
-        drawn = np.random.default_rng(0).integers(len(sums), size=(_RESAMPLES, len(sums)))
-        low, high = np.percentile(100 * sums[drawn].sum(axis=1) / sizes[drawn].sum(axis=1), [2.5, 97.5])
-        return f"{self.gap(name, other):+.1f} points ({low:+.1f} to {high:+.1f})"
+def _evasions(model, test, clean):
+    ransomware = test.take(~test.benign)
+    found = {
+        "cosmetic fields": evasion.with_cosmetic_fields(model, ransomware, clean),
+        "4 changed fields": evasion.with_changed_fields(model, ransomware, clean),
+    }
+    if FUNCTIONS in model.plan.fields:
+        found["20 added imports"] = evasion.with_added_imports(model, ransomware)
+    margins = {name: np.zeros(len(test)) for name in found}
+    for name, values in found.items():
+        margins[name][~test.benign] = values
+    return margins

@@ -51,8 +51,8 @@ def evaluate(
 
 
 def _test_samples(data: Sequence[str], reading: "ReadOptions", model: "Model") -> "Samples":
+    from fedra.data.schema import KIND_FIELD
     from fedra.extractor.local import load_samples
-    from fedra.learning.metrics import KIND_FIELD
 
     plan = model.plan
     optional = [KIND_FIELD] if plan.judges_files and KIND_FIELD not in plan.fields else []

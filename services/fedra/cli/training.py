@@ -131,7 +131,5 @@ def _describe(baseline: "Baseline", json: bool) -> None:
 
 
 def _counts(samples: "Samples", projects: list[str]) -> dict[str, int]:
-    from fedra.learning.metrics import program_kinds
-
-    kinds = {kind: int(rows.sum()) for kind, rows in program_kinds(samples).items()}
+    kinds = {kind: int(rows.sum()) for kind, rows in samples.program_kinds().items()}
     return {"projects": len(set(projects)), "programs": len(samples), **kinds}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fedra.data.extraction import Extraction
 from fedra.data.labels import BENIGN, UNLABELLED, Classes
 from fedra.data.listings import Listings, enter
-from fedra.data.schema import LIST_FIELDS, canonical_name, name_key
+from fedra.data.schema import DLL_FLAG, KIND_FIELD, LIST_FIELDS, canonical_name, name_key
 from fedra.errors import DataError
 
 Values = NDArray[np.float64]
@@ -28,6 +28,11 @@ def matrix(records: Sequence[Mapping[str, int]], fields: Sequence[str]) -> Value
     names = [canonical_name(name) for name in fields]
     rows = [[record.get(name, np.nan) for name in names] for record in records]
     return np.array(rows, dtype=np.float64).reshape(len(records), len(fields))
+
+
+def flag_bits(values: Values) -> NDArray[np.int64]:
+    """A 16-bit word of flags, with none set where it is missing."""
+    return np.nan_to_num(values).clip(0, 0xFFFF).astype(np.int64)
 
 
 def describe_lack(fields: Sequence[str], present: NDArray[np.bool_]) -> str:
@@ -116,6 +121,12 @@ class Samples:
 
     def counts(self) -> Counter[str]:
         return Counter(self.labels.tolist())
+
+    def program_kinds(self) -> dict[str, NDArray[np.bool_]]:
+        """Which rows are an `exe`, and which a `dll`. A row that does not tell is neither."""
+        characteristics = self.padded([KIND_FIELD]).values[:, 0]
+        is_dll = (flag_bits(characteristics) & DLL_FLAG) != 0
+        return {"exe": ~np.isnan(characteristics) & ~is_dll, "dll": is_dll}
 
     def take(self, rows: NDArray[Any]) -> Self:
         return replace(self, values=self.values[rows], labels=self.labels[rows])

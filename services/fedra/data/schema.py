@@ -51,6 +51,9 @@ RECORD_FIELDS = (*PE_FIELDS, *LIST_FIELDS)
 MAY_BE_UNDETERMINED = IMPORT_SUMMARY
 """The fields that the parser leaves out for a damaged file. Any other that is left out, it does not know."""
 
+KIND_FIELD, DLL_FLAG = "Characteristics", 0x2000
+"""What tells a DLL from an EXE."""
+
 MIN_PE_FIELDS = 4
 """With fewer known fields than this, a name such as Machine is taken for a coincidence."""
 

@@ -59,7 +59,7 @@ class FLTrust(NoWarmUp):
         plan, start = inspection.plan, inspection.weights
         rows, targets = mapped(plan, inspection.reference)
         seed = seed_for(inspection.seed, "fltrust", inspection.round)
-        own = (train(plan, start, rows.values, targets, seed) - start).astype(np.float64)
+        own = (train(plan, start, rows.values, targets, seed, rows.listings) - start).astype(np.float64)
         changes = inspection.changes()
         sizes = lengths(changes) + _TINY
         own_size = np.linalg.norm(own) + _TINY

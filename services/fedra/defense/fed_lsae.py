@@ -36,7 +36,14 @@ class FedLsae:
         order = np.argsort(targets, kind="stable")
         parts = [order[first::ORGANISATIONS] for first in range(min(ORGANISATIONS, len(order)))]
         models = [
-            train(plan, weights, rows.values[part], targets[part], seed_for(seed, "warm-up", number))
+            train(
+                plan,
+                weights,
+                rows.values[part],
+                targets[part],
+                seed_for(seed, "warm-up", number),
+                rows.listings,
+            )
             for number, part in enumerate(parts)
         ] or [weights]
         layers = np.concatenate([penultimate(plan, model) for model in models])

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fedra.data.samples import Samples
 from fedra.defense.fedavg import Mask
 from fedra.defense.reference import mapped
+from fedra.learning import baseline
 from fedra.learning.model import Model
 
 _CHANCE_SAMPLES = 2
@@ -22,6 +23,9 @@ class Floors(BaseModel):
 
     rdr: float = Field(default=0.75, ge=0, le=1, description="The least share of ransomware flagged.")
     bdr: float = Field(default=0.75, ge=0, le=1, description="The least share of clean samples passed.")
+    baseline: float = Field(
+        default=0.99, ge=0, le=1, description="The least share of the baseline's EXEs passed."
+    )
     family_recall: float = Field(default=0.4, ge=0, le=1, description="The least share of a family flagged.")
     family_samples: int = Field(default=5, ge=1, description="A family with fewer samples is not judged.")
     max_drop: float = Field(
@@ -36,7 +40,7 @@ class Judgement:
     passed: bool
     reasons: tuple[str, ...]
     figures: dict[str, float]
-    """`rdr`, `bdr`, and `recall:FAMILY` for each family that was judged."""
+    """`rdr`, `bdr`, `baseline`, and `recall:FAMILY` for each family that was judged."""
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,20 @@ def judge(
 
 def _rates(model: Model, reference: Samples, floors: Floors) -> dict[str, _Rate]:
     rows, _ = mapped(model.plan, reference.one_per_group())
-    flagged = model.predict(rows.values).flagged
+    flagged = model.predict_samples(rows).flagged
     clean = rows.benign
     rates = {
         "rdr": _Rate("RDR", flagged[~clean], floors.rdr),
         "bdr": _Rate("BDR", ~flagged[clean], floors.bdr),
     }
+    if model.plan.baseline:
+        public = baseline.pinned(model.plan.baseline).calibration
+        exes = public.take(public.program_kinds()["exe"]).padded(model.plan.fields)
+        if len(exes):
+            passed = ~model.predict_samples(exes).flagged
+            rates["baseline"] = _Rate("the share of the baseline's EXEs passed", passed, floors.baseline)
+        if not clean.any():
+            del rates["bdr"]
     for family in np.unique(rows.labels[~clean]).tolist():
         found = flagged[rows.labels == family]
         if len(found) >= floors.family_samples:

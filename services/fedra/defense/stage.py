@@ -12,10 +12,11 @@ from fedra.defense.fedavg import Mask, Scores
 from fedra.defense.reference import mapped
 from fedra.defense.rule import Inspection
 from fedra.defense.similarity import Matrix
-from fedra.learning.encoders import Inputs
+from fedra.learning import baseline
 from fedra.learning.model import Model, probability
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
+from fedra.learning.record_encoder import Inputs
 from fedra.learning.rounds import State, seed_for
 
 MAX_BATCH_ROWS = 128
@@ -40,7 +41,15 @@ class ReferenceBatch:
         order = random.permutation(len(rows))
         clean = targets[order] == BENIGN_TARGET
         drawn = np.concatenate([order[clean][:MAX_BATCH_ROWS], order[~clean][:MAX_BATCH_ROWS]])
-        return cls(inspection.plan, inspection.plan.encoder.encode(rows.values[drawn]), targets[drawn])
+        plan = inspection.plan
+        parts, targets = [rows.take(drawn)], targets[drawn]
+        if plan.baseline:  # it fills the places that the set's clean samples leave
+            public = baseline.pinned(plan.baseline).training
+            added = random.permutation(len(public))[: max(MAX_BATCH_ROWS - clean.sum(), 0)]
+            parts.append(public.take(added).padded(plan.fields))
+            targets = np.append(targets, np.full(len(added), BENIGN_TARGET))
+        inputs = np.concatenate([plan.encoder.encode(part.values, part.listings) for part in parts])
+        return cls(plan, inputs, targets)
 
     @property
     def clean(self) -> Mask:

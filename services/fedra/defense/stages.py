@@ -43,7 +43,7 @@ def measure_baseline_norm(plan: Plan, reference: Samples | None, seed: int) -> S
     """The norm of one round's update on the reference set, from random weights."""
     rows, targets = mapped(plan, reference)
     start = plan.network.initial(seed)
-    trained = train(plan, start, rows.values, targets, seed)
+    trained = train(plan, start, rows.values, targets, seed, rows.listings)
     return {BASELINE_NORM: np.array([np.linalg.norm(trained - start)])}
 
 

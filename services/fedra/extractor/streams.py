@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import lzma
-import sys
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,11 +20,7 @@ from fedra.extractor.members import (
     Members,
     buffered,
 )
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from fedra.zstandard import zstd
 
 _BLOCK_BYTES = 1 << 18
 _OPENERS: dict[str, Callable[[BinaryIO], Any]] = {

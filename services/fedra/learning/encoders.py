@@ -5,14 +5,12 @@ from functools import cache
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, model_validator
 
 from fedra.data.listings import NO_LISTINGS, Listings
-from fedra.data.samples import Samples, Values, mix
-from fedra.data.schema import DIRECTORY_FIELDS, IMPORT_SUMMARY
-
-Inputs = NDArray[np.float32]
+from fedra.data.samples import Samples, Values, flag_bits, mix
+from fedra.data.schema import DIRECTORY_FIELDS, DLL_FLAG, IMPORT_SUMMARY
+from fedra.learning.record_encoder import Inputs, RecordEncoder
 
 _CENTRE_ROWS = 2000
 _BLOCK_ROWS = 256
@@ -75,8 +73,6 @@ def signed_log(values: Values) -> Values:
     return logs
 
 
-DLL_FLAG = 0x2000
-
 _SPOOFABLE_FIELDS = frozenset(
     {"EXPORT_VA", "EXPORT_Size", "SECURITY_VA", "SECURITY_Size", "COM_DESCRIPTOR_VA", "COM_DESCRIPTOR_Size",
      "ImageBase", "CheckSum", "TimeDateStamp"}
@@ -95,7 +91,7 @@ _EXE_BASES = (0x400000, 0x140000000)
 _DLL_BASES = (0x10000000, 0x180000000)
 
 SPOOFABLE_FLAGS = 5
-"""The number of yes-or-no inputs at the end, such as "has no exports". Training clears them on ransomware."""
+"""The number of yes-or-no inputs at the end, such as "has no exports"."""
 
 
 class _Columns(NamedTuple):
@@ -107,7 +103,7 @@ class _Columns(NamedTuple):
 
 
 class PeHeaderEncoder(HashingEncoder):
-    """The default recipe's encoder for PE fields.
+    """The encoder of the PE models that 0.1.0 made.
 
     It gives hashed tokens for codes and for bins of sizes, then logarithms, flag bits and spoofable flags.
     """
@@ -146,11 +142,6 @@ class PeHeaderEncoder(HashingEncoder):
             np.isin(field("ImageBase"), _EXE_BASES + _DLL_BASES),
         )
         return np.column_stack(flags).astype(np.float32)
-
-
-def flag_bits(values: Values) -> NDArray[np.int64]:
-    """A 16-bit word of flags, with none set where it is missing."""
-    return np.nan_to_num(values).clip(0, 0xFFFF).astype(np.int64)
 
 
 @cache
@@ -258,4 +249,6 @@ class ScalingEncoder(BaseModel):
         return inputs
 
 
-Encoder = Annotated[ScalingEncoder | PeHeaderEncoder | NumericEncoder, Field(discriminator="kind")]
+Encoder = Annotated[
+    RecordEncoder | NumericEncoder | ScalingEncoder | PeHeaderEncoder, Field(discriminator="kind")
+]

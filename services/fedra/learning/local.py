@@ -1,7 +1,7 @@
 """A site's part in a round: its samples under a plan, its assignment, and what it sends back."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -40,17 +40,17 @@ class LocalData:
         targets = plan.classes.targets(samples.labels)
         mapped = targets != UNMAPPED_TARGET
         usable = mapped
+        if plan.baseline:  # it stands in for benign samples, and each round's draw hides absence
+            schemas = None
         if schemas and not _has_both_classes(targets[mapped]):
             usable = mapped & schemas.complete  # no other class could be made to lack the same fields
         is_held_out = _held_out(samples, targets, usable)
         held_out_rows = np.flatnonzero(usable & is_held_out)
         training_rows = np.flatnonzero(usable & ~is_held_out)
 
-        held_out = Samples(
-            plan.fields, samples.values[held_out_rows], plan.classes.labels_of(targets[held_out_rows])
-        )
-        values = samples.compacted(training_rows).values if in_place else samples.values[training_rows]
-        training = Samples(plan.fields, values, plan.classes.labels_of(targets[training_rows]))
+        held_out = replace(samples.take(held_out_rows), labels=plan.classes.labels_of(targets[held_out_rows]))
+        training = samples.compacted(training_rows) if in_place else samples.take(training_rows)
+        training = replace(training, labels=plan.classes.labels_of(targets[training_rows]))
         if schemas:
             _balance_absent_fields(training, schemas.take(training_rows))
         unmapped = Counter(samples.labels[~mapped].tolist())

@@ -10,14 +10,11 @@ from numpy.typing import NDArray
 from fedra.data.labels import BENIGN, UNKNOWN
 from fedra.data.samples import Samples
 from fedra.data.schema import is_pe
-from fedra.learning.encoders import DLL_FLAG, flag_bits
 from fedra.learning.model import Model
 
 Labels = NDArray[np.str_]
 
 FALSE_ALARM_RATES = (0.01, 0.001)
-KIND_FIELD = "Characteristics"
-"""It tells an EXE from a DLL."""
 TOO_FEW = "too few samples"
 
 
@@ -103,16 +100,9 @@ def headline(model: Model, samples: Samples) -> dict[str, float]:
     return {name: figures[name] for name in ("accuracy", "macro_f1", "rdr", "bdr") if name in figures}
 
 
-def program_kinds(samples: Samples) -> dict[str, NDArray[np.bool_]]:
-    """Which rows are an `exe`, and which a `dll`. A row that does not tell is neither."""
-    characteristics = samples.padded([KIND_FIELD]).values[:, 0]
-    is_dll = (flag_bits(characteristics) & DLL_FLAG) != 0
-    return {"exe": ~np.isnan(characteristics) & ~is_dll, "dll": is_dll}
-
-
 def false_alarms_by_kind(samples: Samples, flagged: NDArray[np.bool_]) -> dict[str, Rate]:
     """The clean EXEs and DLLs that are flagged. It is empty unless a clean row tells which it is."""
-    clean = {kind: rows & samples.benign for kind, rows in program_kinds(samples).items()}
+    clean = {kind: rows & samples.benign for kind, rows in samples.program_kinds().items()}
     if not is_pe(samples.fields) or not any(rows.any() for rows in clean.values()):
         return {}
     return {kind: Rate(int(flagged[rows].sum()), int(rows.sum())) for kind, rows in clean.items()}

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from fedra.data.labels import BENIGN, BENIGN_TARGET, UNKNOWN_TARGET
 from fedra.data.listings import NO_LISTINGS, Listings
-from fedra.data.samples import Samples, Values
-from fedra.data.schema import canonical_name
-from fedra.learning.encoders import DLL_FLAG, Inputs, flag_bits
+from fedra.data.samples import Samples, Values, flag_bits
+from fedra.data.schema import DLL_FLAG, canonical_name
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
+from fedra.learning.record_encoder import Inputs
 
 Mask = NDArray[np.bool_]
 

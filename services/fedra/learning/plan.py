@@ -11,6 +11,7 @@ from fedra.data.schema import SCHEMA_VERSION, is_pe
 from fedra.errors import ModelError, explain
 from fedra.learning.encoders import Encoder, HashingEncoder, PeHeaderEncoder
 from fedra.learning.network import Network
+from fedra.learning.record_encoder import RecordEncoder
 
 _FEWEST_STEPS, _MOST_STEPS = 16, 64
 _LARGEST_BATCH = 256
@@ -26,6 +27,10 @@ class Training(BaseModel):
     learning_rate: float = Field(default=0.003, gt=0, le=1)
     method: Literal["plain", "balanced"] = "plain"
     """`plain` is Adam over whole epochs. `balanced` is SGD over a draw that favours rare classes."""
+    fewest_steps: int = Field(
+        default=_FEWEST_STEPS, ge=1, le=_MOST_STEPS, exclude_if=lambda steps: steps == _FEWEST_STEPS
+    )
+    """Under `balanced`."""
 
     def schedule(self, samples: int) -> tuple[int, int]:
         """The number of steps in a round, and the rows in each.
@@ -35,7 +40,7 @@ class Training(BaseModel):
         wanted = self.epochs * samples
         if self.method == "plain" or not wanted:
             return self.epochs * math.ceil(samples / self.batch_size), self.batch_size
-        steps = min(max(wanted // _LARGEST_BATCH, _FEWEST_STEPS), _MOST_STEPS)
+        steps = min(max(wanted // _LARGEST_BATCH, self.fewest_steps), _MOST_STEPS)
         return steps, max(min(wanted // steps, _LARGEST_BATCH), self.batch_size)
 
 
@@ -69,14 +74,21 @@ class Plan(BaseModel):
         encoder = self.encoder
         if (self.network.inputs, self.network.outputs) != (encoder.width, len(self.classes.names)):
             raise ValueError("the network does not fit the encoder and the classes")
-        if isinstance(encoder, HashingEncoder) and len(encoder.centre) not in (0, encoder.width):
+        if isinstance(encoder, HashingEncoder | RecordEncoder) and len(encoder.centre) not in (
+            0,
+            encoder.width,
+        ):
             raise ValueError("the encoder's centre does not fit its width")
-        if isinstance(encoder, PeHeaderEncoder):
+        if isinstance(encoder, RecordEncoder):
+            fits = encoder.fields == self.fields
+        elif isinstance(encoder, PeHeaderEncoder):
             fits = encoder.fields == self.fields and encoder.buckets > 0
         else:
             fits = len(encoder.offset) == len(encoder.scale) == len(self.fields)
         if not fits:
             raise ValueError("the encoder does not fit the fields")
+        if self.baseline and not (self.judges_files and self.training.method == "balanced"):
+            raise ValueError("a baseline needs PE fields and balanced training")
         if self.training.method == "balanced" and self.head != "split":
             raise ValueError("balanced training needs the split head")
         return self

@@ -1,6 +1,7 @@
 """From the operator's choices to a run's first model. A recipe is a named way to make its plan."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -8,17 +9,19 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from fedra.data.labels import Classes
 from fedra.data.samples import Samples
-from fedra.data.schema import PE_FIELDS, canonical_name, is_pe
-from fedra.errors import SettingsError, explain
+from fedra.data.schema import LIST_FIELDS, RECORD_FIELDS, canonical_name, is_pe
+from fedra.errors import DataError, SettingsError, explain
 from fedra.learning.baseline import Baseline
-from fedra.learning.encoders import NumericEncoder, PeHeaderEncoder, ScalingEncoder
+from fedra.learning.encoders import NumericEncoder, ScalingEncoder
 from fedra.learning.model import Model, covered_kinds
 from fedra.learning.model_file import MAX_MODEL_BYTES
 from fedra.learning.network import Network, Vector, Width
 from fedra.learning.plan import Plan, Training
+from fedra.learning.record_encoder import RecordEncoder
 
 DEFAULT_ROUNDS = 15
 _MANY_FAMILIES = 24
+_NEARLY_ALL = 0.75
 _NEW_FAMILY_PENALTY = 3
 
 DRA_FIELDS = (
@@ -79,11 +82,15 @@ class RunSettings(BaseModel):
             raise SettingsError(f"invalid run setting: {explain(error)}") from error
 
 
-def _default(fields: Sequence[str], classes: Classes, reference: Samples | None) -> Plan:
-    for_files = is_pe(fields)
-    encoder: PeHeaderEncoder | NumericEncoder
-    if for_files:
-        encoder = PeHeaderEncoder(fields=tuple(fields), buckets=512).centred_on(reference)
+def _default(
+    fields: Sequence[str], classes: Classes, reference: Samples | None, baseline: Baseline | None
+) -> Plan:
+    encoder: RecordEncoder | NumericEncoder
+    training = Training(method="balanced", learning_rate=0.4)
+    if for_files := is_pe(fields):
+        encoder = _record_encoder(fields, reference, baseline)
+        fields = encoder.fields
+        training = training.model_copy(update={"batch_size": 64, "fewest_steps": 40})
     else:
         encoder = NumericEncoder.fitted(len(fields), reference)
     hidden = (64, 32) if len(classes.families) <= _MANY_FAMILIES else (128, 128)
@@ -94,21 +101,47 @@ def _default(fields: Sequence[str], classes: Classes, reference: Samples | None)
         encoder=encoder,
         network=Network(inputs=encoder.width, hidden=hidden, outputs=len(classes.names)),
         head="split",
-        training=Training(method="balanced", learning_rate=0.4),
+        training=training,
         false_alarms=0.005,
-        # The clean software that a scanner meets is more varied than any that sites hold out.
-        lowest_threshold=0.562 if for_files else 0.5,
         naming_confidence=0.5 if for_files else 0.3,
         covered=covered_kinds(reference),
+        baseline=baseline.digest if baseline and for_files else None,
     )
 
 
-def _dra(fields: Sequence[str], classes: Classes, reference: Samples | None) -> Plan:
+def _record_encoder(
+    fields: Sequence[str], reference: Samples | None, baseline: Baseline | None
+) -> RecordEncoder:
+    """For the fields that both classes have. The baseline has them all."""
+    classes = []
+    if reference:
+        classes = [
+            reference.take(~reference.benign),
+            baseline.training if baseline else reference.take(reference.benign),
+        ]
+        fields = _fields_of_all(fields, classes, least_share=0)
+    encoder = RecordEncoder(fields=tuple(fields))
+    if not encoder.width:
+        raise DataError("the data has no field that both classes have and that an author cannot set freely")
+    return encoder.centred_on(*classes)
+
+
+def _fields_of_all(fields: Sequence[str], classes: Sequence[Samples], least_share: float) -> list[str]:
+    """The fields that more than this share of each class has. A class without rows has no say."""
+    shares = [(~np.isnan(rows.padded(fields).values)).mean(axis=0) for rows in classes if len(rows)]
+    return list(compress(fields, np.min([np.ones(len(fields)), *shares], axis=0) > least_share))
+
+
+def _dra(fields: Sequence[str], classes: Classes, reference: Samples | None, _: Baseline | None) -> Plan:
     if reference is None:
         raise SettingsError("recipe dra standardises its fields, and needs a reference set for that")
-    chosen = [name for name in DRA_FIELDS if name in fields][:15]
-    if not chosen or not is_pe(fields):
-        chosen = list(fields)
+    chosen = list(fields)
+    if is_pe(fields):
+        both = [reference.take(reference.benign), reference.take(~reference.benign)]
+        numbers = _fields_of_all([name for name in fields if name not in LIST_FIELDS], both, _NEARLY_ALL)
+        chosen = [name for name in DRA_FIELDS if name in numbers][:15] or numbers
+    if not chosen:
+        raise DataError("the data has no number that nearly all samples of both classes have")
     return Plan(
         recipe="dra",
         fields=tuple(chosen),
@@ -121,13 +154,19 @@ def _dra(fields: Sequence[str], classes: Classes, reference: Samples | None) -> 
     )
 
 
-RECIPES: dict[str, Callable[[Sequence[str], Classes, Samples | None], Plan]] = {
+RECIPES: dict[str, Callable[[Sequence[str], Classes, Samples | None, Baseline | None], Plan]] = {
     "default": _default,
     "dra": _dra,
 }
 
 
-def make_plan(recipe: str, fields: Sequence[str], classes: Classes, reference: Samples | None) -> Plan:
+def make_plan(
+    recipe: str,
+    fields: Sequence[str],
+    classes: Classes,
+    reference: Samples | None,
+    baseline: Baseline | None = None,
+) -> Plan:
     """A recipe's plan. Any statistics that it needs come from the reference set, never from a site."""
     if recipe not in RECIPES:
         raise SettingsError(f"there is no recipe {recipe!r}: choose from {', '.join(RECIPES)}")
@@ -135,7 +174,7 @@ def make_plan(recipe: str, fields: Sequence[str], classes: Classes, reference: S
         fields = list(dict.fromkeys(map(canonical_name, fields)))
     if reference:
         reference = reference.select(fields).resolved(classes)
-    return RECIPES[recipe](fields, classes, reference)
+    return RECIPES[recipe](fields, classes, reference, baseline)
 
 
 def start_from(parent: Model, classes: Classes) -> tuple[Plan, Vector]:
@@ -160,16 +199,16 @@ def first_model(
     classes = run.classes or _known_classes(reference, parent)
     if parent:
         plan, weights = start_from(parent, classes)
+        if plan.recipe == "default" and plan.judges_files:
+            plan = plan.model_copy(update={"baseline": baseline and baseline.digest})
     else:
-        fields = run.fields or (reference.fields if reference else PE_FIELDS)
-        plan = make_plan(run.recipe, fields, classes, reference)
+        fields = run.fields or (reference.fields if reference else RECORD_FIELDS)
+        plan = make_plan(run.recipe, fields, classes, reference, baseline)
         if run.hidden:
             plan = plan.with_hidden(run.hidden)
         if plan.network.max_bytes > MAX_MODEL_BYTES:
             raise SettingsError(f"the model would be larger than {MAX_MODEL_BYTES >> 20} MiB")
         weights = plan.network.initial(run.seed)
-    if plan.recipe == "default" and plan.judges_files:
-        plan = plan.model_copy(update={"baseline": baseline and baseline.digest})
     if run.epochs is not None:
         plan = plan.with_epochs(run.epochs)
     return Model(plan, weights)
@@ -177,7 +216,7 @@ def first_model(
 
 def _known_classes(reference: Samples | None, parent: Model | None) -> Classes:
     if reference:
-        return Classes.of(reference.labels.tolist())
+        return Classes.of(reference.labels.tolist(), needs_benign=not is_pe(reference.fields))
     if parent:
         return parent.plan.classes
     raise SettingsError("without a reference set a run needs a class list: give one with --classes")

@@ -10,12 +10,16 @@ from numpy.typing import NDArray
 from fedra.data.labels import UNKNOWN
 from fedra.data.samples import Samples
 from fedra.errors import ModelError
+from fedra.learning import baseline
 from fedra.learning.model import Model, probability
 
 EDGES = np.linspace(-16, 16, 129)
 """The margins at which histogram bins meet. The first and the last bin are open-ended."""
 
 Histogram = NDArray[np.int64]
+
+BASELINE_FALSE_ALARMS = 0.0075
+"""The share of the baseline's EXEs, and of its DLLs, that the threshold may flag."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,28 +46,38 @@ class Report:
     @classmethod
     def of(cls, model: Model, held_out: Samples) -> Self:
         predictions = model.predict_samples(held_out)
-        bins = np.digitize(predictions.margins, EDGES)
         clean = held_out.benign
         unnamed = held_out.labels == UNKNOWN  # for these, any family is right
         correct = np.where(unnamed, predictions.flagged, predictions.labels == held_out.labels)
         return cls(
-            np.bincount(bins[clean], minlength=len(EDGES) + 1),
-            np.bincount(bins[~clean], minlength=len(EDGES) + 1),
+            _histogram(predictions.margins[clean]),
+            _histogram(predictions.margins[~clean]),
             int(correct.sum()),
         )
 
 
 def choose_threshold(model: Model, reports: Sequence[Report]) -> float:
-    """The median of the thresholds that the sites need for the plan's false-alarm rate.
+    """The lowest threshold that keeps the plan's false-alarm rate on the baseline, and by the sites' vote.
 
     Every site has one vote, whatever its counts, and a site without clean samples votes for the lowest
-    threshold. While fewer than half lie, the result lies between two honest votes.
+    threshold. While fewer than half lie, the median lies between two honest votes.
     """
     plan = model.plan
-    if plan.false_alarms is None or not reports:
+    if plan.false_alarms is None:
         return plan.lowest_threshold
-    votes = [_needed(report.clean, plan.false_alarms) for report in reports]
-    return max(float(np.quantile(votes, 0.5, method="lower")), plan.lowest_threshold)
+    needed = [plan.lowest_threshold]
+    if reports:
+        votes = [_vote(report.clean, plan.false_alarms) for report in reports]
+        needed.append(float(np.quantile(votes, 0.5, method="higher")))
+    if plan.baseline:
+        clean = baseline.pinned(plan.baseline).calibration
+        margins = model.predict_samples(clean.padded(plan.fields)).margins
+        # Mail carries EXEs, and many DLLs must not hide the alarms on them.
+        needed += [
+            _needed(_histogram(margins[rows]), BASELINE_FALSE_ALARMS)
+            for rows in clean.program_kinds().values()
+        ]
+    return max(needed)
 
 
 def combine(reports: Sequence[Report], threshold: float) -> dict[str, float]:
@@ -77,10 +91,22 @@ def combine(reports: Sequence[Report], threshold: float) -> dict[str, float]:
     return {name: float(np.median(rates)) for name, rates in figures.items() if 2 * len(rates) > len(reports)}
 
 
+def _histogram(margins: NDArray[np.float64]) -> Histogram:
+    return np.bincount(np.digitize(margins, EDGES), minlength=len(EDGES) + 1)
+
+
+def _vote(clean: Histogram, false_alarms: float) -> float:
+    return _needed(clean, false_alarms)
+
+
 def _needed(clean: Histogram, false_alarms: float) -> float:
-    """The lowest score that a site's share of false alarms, and one stray sample more, lie above."""
+    """The lowest score above which a new clean sample lies with no more than this chance.
+
+    With k of n samples above a score, that chance is (k + 1) / (n + 1). Too few samples ask for the highest.
+    """
     counts = clean.astype(np.float64)
-    too_many = counts.sum() - counts.cumsum()[:-1] > false_alarms * counts.sum() + 1
+    allowed = max(round(false_alarms * (counts.sum() + 1)) - 1, 0)
+    too_many = counts.sum() - counts.cumsum()[:-1] > allowed
     return float(probability(EDGES)[min(too_many.sum(), len(EDGES) - 1)])
 
 

@@ -1,13 +1,11 @@
-"""Local training with torch: the rows that a round draws, the optimisers, and the loop."""
+"""Local training with torch: the optimisers, the losses and the loop."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 from torch.optim.adam import adam
@@ -15,94 +13,24 @@ from torch.optim.adam import adam
 from fedra.data.labels import BENIGN_TARGET
 from fedra.data.listings import NO_LISTINGS, Listings
 from fedra.data.samples import Values
-from fedra.learning.encoders import SPOOFABLE_FLAGS, Inputs, PeHeaderEncoder
+from fedra.learning import disguises
+from fedra.learning.batches import CLASS_BALANCE, Draw, Targets
 from fedra.learning.local import Assignment, Contribution, LocalData
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
+from fedra.learning.record_encoder import RecordEncoder
 from fedra.learning.reports import Report
 
-Targets = NDArray[np.int64]
-
-CLASS_BALANCE = 0.5
-"""Class-balanced sampling: a class is drawn in proportion to this power of its size."""
 LABEL_SMOOTHING = 0.02
 """Label smoothing. It keeps logits on one scale across data sets."""
 DROPOUT = 0.2
-"""Input dropout: the share of inputs that are hidden, in tables other than PE headers."""
-DISGUISED = 0.25
-"""Augmentation: the share of ransomware that is shown with the marks of a DLL and with a checksum."""
-BACKGROUND = 0.04
-"""Outlier exposure: the share of rows that are random headers, labelled benign.
-
-Without them, software that resembles nothing in the data would be called ransomware.
-"""
-BACKGROUND_SCORE = 0.05
-STRAY_TOKENS = 0.06
-"""The share of buckets set at random in a made-up header, so that a touched one proves nothing."""
+"""Input dropout: the share of inputs that are hidden, where there are no disguises to train against."""
+OUTLIER_EXPOSURE = 0.3
+"""The weight with which benign PE rows teach that no family stands out, so that a false alarm gets none."""
 
 _BLOCK_ROWS = 4096
+_BLOCK_STEPS = 4
 _MOMENTUM = 0.8
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingBatch:
-    """All rows that a site trains on in one round of the default recipe, encoded and augmented."""
-
-    inputs: Inputs
-    scores: Inputs
-    """The probability of ransomware to be learnt for each row."""
-    families: Inputs
-    """The probability of each family to be learnt for each row. All are zero where there is none to learn."""
-    priors: Inputs
-    """The logarithm of how often each family is drawn at this site, for logit adjustment."""
-
-    @classmethod
-    def of(cls, plan: Plan, values: Values, targets: Targets, rows: int, random: np.random.Generator) -> Self:
-        counts = np.bincount(targets + 1, minlength=len(plan.classes.names) + 1)  # unknown comes first
-        distinct, places = np.unique(_draw(counts[targets + 1], rows, random), return_inverse=True)
-        inputs = plan.encoder.encode(values[distinct])[places]
-        drawn = targets[distinct][places]
-        ransomware = drawn != BENIGN_TARGET
-        batch = cls(
-            inputs,
-            np.where(ransomware, 1 - LABEL_SMOOTHING, LABEL_SMOOTHING).astype(np.float32),
-            (drawn[:, None] == np.arange(1, len(plan.classes.names))).astype(np.float32),
-            CLASS_BALANCE * np.log(counts[2:] + 0.01, dtype=np.float32),
-        )
-        if isinstance(plan.encoder, PeHeaderEncoder):
-            centre = np.array(plan.encoder.centre or [0] * plan.encoder.width, dtype=np.float32)
-            batch._disguise(ransomware, centre, random)
-            batch._add_background(centre, random)
-        else:
-            batch._drop_inputs(random)
-        return batch
-
-    def _drop_inputs(self, random: np.random.Generator) -> None:
-        kept = random.integers(256, size=self.inputs.shape, dtype=np.uint8) >= 256 * DROPOUT
-        np.multiply(self.inputs, kept * np.float32(1 / (1 - DROPOUT)), out=self.inputs)
-
-    def _disguise(self, ransomware: NDArray[np.bool_], centre: Inputs, random: np.random.Generator) -> None:
-        flags = self.inputs[:, -SPOOFABLE_FLAGS:]
-        all_at_once = random.random((len(flags), 1)) < DISGUISED
-        one_by_one = random.random(flags.shape) < DISGUISED / 2
-        cleared = all_at_once | one_by_one
-        np.copyto(flags, -centre[-SPOOFABLE_FLAGS:], where=cleared & ransomware[:, None])
-
-    def _add_background(self, centre: Inputs, random: np.random.Generator) -> None:
-        """Replace some rows by ones whose inputs are drawn one by one, each as common as it is on average."""
-        rows = np.flatnonzero(random.random(len(self.inputs)) < BACKGROUND)
-        usual, stray = random.random((2, len(rows), len(centre)), dtype=np.float32)
-        tokens = (usual < np.abs(centre)) * np.sign(centre) + (stray < STRAY_TOKENS / 2)
-        self.inputs[rows] = tokens - (stray > 1 - STRAY_TOKENS / 2) - centre
-        self.scores[rows] = BACKGROUND_SCORE
-        self.families[rows] = np.exp(self.priors) / np.exp(self.priors).sum()  # no family stands out
-
-
-def _draw(class_sizes: NDArray[np.int64], rows: int, random: np.random.Generator) -> NDArray[np.intp]:
-    """Systematic sampling: each sample comes up as often as its weight says, give or take one."""
-    bounds = np.cumsum(class_sizes ** (CLASS_BALANCE - 1.0))
-    places = (np.arange(rows) + random.random()) / rows * bounds[-1]
-    return random.permutation(np.searchsorted(bounds[:-1], places, side="right"))
 
 
 # The networks are small, so threads cost more than they gain; one thread also makes results repeatable.
@@ -170,37 +98,67 @@ def train(
     if plan.training.epochs and len(targets):
         tensors = [torch.from_numpy(tensor) for tensor in plan.network.split(trained)]
         method = _plain if plan.training.method == "plain" else _balanced
-        method(plan, tensors, values, targets, np.random.default_rng(seed))
+        method(plan, tensors, Draw(values, listings, targets), np.random.default_rng(seed))
     return trained
 
 
-def _plain(plan: Plan, tensors: list[Tensor], values: Values, targets: Targets, random: Generator) -> None:
+def _plain(plan: Plan, tensors: list[Tensor], own: Draw, random: Generator) -> None:
     """Adam over whole epochs, as in both papers."""
     optimiser = Adam(tensors, plan.training.learning_rate)
     size = plan.training.batch_size
     block = size * math.ceil(_BLOCK_ROWS / size)
     for _ in range(plan.training.epochs):
-        order = random.permutation(len(targets))
+        order = random.permutation(len(own.targets))
         for rows in np.split(order, range(block, len(order), block)):
-            inputs = torch.from_numpy(plan.encoder.encode(values[rows]))
-            labels = torch.from_numpy(targets[rows])
+            inputs = torch.from_numpy(plan.encoder.encode(own.values[rows], own.listings))
+            labels = torch.from_numpy(own.targets[rows])
             for batch, wanted in zip(inputs.split(size), labels.split(size), strict=True):
                 optimiser.step(loss(plan, plan.network.forward(tensors, batch), wanted))
 
 
-def _balanced(plan: Plan, tensors: list[Tensor], values: Values, targets: Targets, random: Generator) -> None:
+def _balanced(plan: Plan, tensors: list[Tensor], own: Draw, random: Generator) -> None:
     """Clipped SGD over one class-balanced draw."""
-    steps, size = plan.training.schedule(len(targets))
-    batch = TrainingBatch.of(plan, values, targets, steps * size, random)
+    steps, size = plan.training.schedule(len(own.targets))
+    drawn = Draw.of(plan, own, steps * size, random)
+    scores = np.where(drawn.ransomware, 1 - LABEL_SMOOTHING, LABEL_SMOOTHING)
+    families = (drawn.targets[:, None] == np.arange(1, len(plan.classes.names))).astype(float)
+    counts = np.bincount(own.targets[own.targets > 0] - 1, minlength=families.shape[1])
+    # Logit adjustment: a site need not unlearn the families that it lacks.
+    priors = CLASS_BALANCE * np.log(counts + 0.01) * (drawn.targets > 0)[:, None]
+    if plan.judges_files:
+        families[~drawn.ransomware] = OUTLIER_EXPOSURE / families.shape[1]
+    wanted = (torch.from_numpy(part).float().split(size) for part in (scores, families, priors))
     optimiser = _ClippedSgd(tensors, plan.training.learning_rate)
-    priors = torch.from_numpy(batch.priors)
-    parts = (torch.from_numpy(part).split(size) for part in (batch.inputs, batch.scores, batch.families))
-    for inputs, scores, families in zip(*parts, strict=True):
+    for inputs, score, family, prior in zip(
+        _inputs(plan, tensors, drawn, size, random), *wanted, strict=True
+    ):
         outputs = plan.network.forward(tensors, inputs)
-        detection = functional.binary_cross_entropy_with_logits(outputs[:, 0], scores)
-        # Logit adjustment: a site need not unlearn the families that it lacks.
-        naming = functional.cross_entropy(outputs[:, 1:] + priors, families)
-        optimiser.step(detection + naming)
+        detection = functional.binary_cross_entropy_with_logits(outputs[:, 0], score)
+        optimiser.step(detection + functional.cross_entropy(outputs[:, 1:] + prior, family))
+
+
+def _inputs(plan: Plan, tensors: list[Tensor], drawn: Draw, size: int, random: Generator) -> Iterator[Tensor]:
+    """Each step's inputs, augmented. A disguise is aimed at the weights as the step before left them."""
+    encoder = plan.encoder
+    if not isinstance(encoder, RecordEncoder):
+        inputs = encoder.encode(drawn.values)
+        kept = random.integers(256, size=inputs.shape, dtype=np.uint8) >= 256 * DROPOUT
+        yield from torch.from_numpy(inputs * (kept * np.float32(1 / (1 - DROPOUT)))).split(size)
+        return
+    offset, layout = torch.from_numpy(encoder.offset), encoder.layout
+    for start in range(0, len(drawn.targets), _BLOCK_STEPS * size):
+        block = drawn.take(np.arange(len(drawn.targets))[start : start + _BLOCK_STEPS * size])
+        inputs = encoder.uncentred(block.values, block.listings)
+        disguises.disguise_at_random(inputs, block.ransomware, layout, random)
+        attacked = block.ransomware & (random.random(len(inputs)) < disguises.ATTACKED)
+        for batch, rows in zip(
+            *(torch.from_numpy(part).split(size) for part in (inputs, attacked)), strict=True
+        ):
+            if rows.any():
+                batch[rows] = disguises.disguise_worst(
+                    batch[rows], offset, plan.network, tensors, layout, random
+                )
+            yield batch.sub_(offset)
 
 
 def train_locally(assignment: Assignment, data: LocalData) -> Contribution:
@@ -210,5 +168,5 @@ def train_locally(assignment: Assignment, data: LocalData) -> Contribution:
     if not assignment.trains:
         return Contribution(report, len(rows), None)
     targets = model.plan.classes.targets(rows.labels)
-    weights = train(model.plan, model.weights, rows.values, targets, assignment.seed)
+    weights = train(model.plan, model.weights, rows.values, targets, assignment.seed, rows.listings)
     return Contribution(report, len(rows), weights)

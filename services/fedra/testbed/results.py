@@ -79,4 +79,4 @@ def targeted_passed(model: Model, layout: Layout, trial: Trial) -> float | None:
     honest = [samples for site, samples in layout.sites.items() if site not in trial.poisoners]
     peers = [LocalData.of(model.plan, samples).training for samples in honest]
     aimed_at = attack.targeted(peers, layout.test.select(model.plan.fields))
-    return float(1 - model.predict(aimed_at.values).flagged.mean()) if aimed_at else None
+    return float(1 - model.predict_samples(aimed_at).flagged.mean()) if aimed_at else None

@@ -35,7 +35,14 @@ class View:
     def train(self, index: int, samples: Samples) -> Vector:
         """Train as an honest site would, on samples of the attacker's choice."""
         plan, seed = self.model.plan, seed_for(self.seed, index)
-        return train(plan, self.model.weights, samples.values, plan.classes.targets(samples.labels), seed)
+        return train(
+            plan,
+            self.model.weights,
+            samples.values,
+            plan.classes.targets(samples.labels),
+            seed,
+            samples.listings,
+        )
 
     def honest_changes(self) -> Vector:
         """One row per honest site: what it adds to the global model."""

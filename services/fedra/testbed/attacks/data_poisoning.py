@@ -65,15 +65,13 @@ def _largest(peers: Sequence[Samples]) -> str:
 
 
 TRIGGER = {
-    "MajorImageVersion": 4919,
-    "MinorImageVersion": 51966,
-    "MinorLinkerVersion": 173,
-    "MajorLinkerVersion": 201,
-    "e_csum": 48879,
-    "e_oemid": 2989,
-    "SizeOfStackReserve": 77_000_000,
+    "SizeOfUninitializedData": 77_000_000,
+    "BaseOfData": 48,
+    "BaseOfCode": 40_000_000,
+    "SizeOfInitializedData": 19,
+    "SizeOfCode": 99_000_000,
 }
-"""Header fields that a file's author can set freely. The trigger is the first few that the model reads."""
+"""Sizes that the model reads, at values that no linker gives. The trigger is the first few of them."""
 _TRIGGER_FIELDS = 4
 
 

@@ -1,5 +1,7 @@
 """Poisoning with adversarial samples from an IDSGAN (Lin et al., 2018), on feature vectors."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -26,7 +28,7 @@ class Gan(DataPoisoning):
         malicious, values = ~samples.benign, samples.values.copy()
         if malicious.any():
             values[malicious] = disguise(view.model, samples, view.seed)
-        return Samples(samples.fields, values, np.full(len(samples), BENIGN))
+        return replace(samples, values=values, labels=np.full(len(samples), BENIGN))
 
 
 def disguise(detector: Model, samples: Samples, seed: int, steps: int = _STEPS) -> Values:
@@ -37,7 +39,7 @@ def disguise(detector: Model, samples: Samples, seed: int, steps: int = _STEPS) 
     random, space = np.random.default_rng(seed), _UnitCube(samples.values)
     rows, width = space.enter(samples.values), len(samples.fields)
     malicious = rows[torch.from_numpy(~samples.benign)]
-    free = np.arange(width) % 2 == 1
+    free = (np.arange(width) % 2 == 1) & ~samples.list_columns
     generator = _Learner(Network(inputs=width + _NOISE, hidden=_HIDDEN, outputs=width), seed)
     discriminator = _Learner(Network(inputs=width, hidden=_HIDDEN, outputs=1), seed + 1)
 
@@ -48,10 +50,13 @@ def disguise(detector: Model, samples: Samples, seed: int, steps: int = _STEPS) 
         )
 
     for _ in range(steps):
-        forged = generate(malicious[random.integers(len(malicious), size=_BATCH)])
+        forging = random.choice(np.flatnonzero(~samples.benign), _BATCH)
+        genuine = random.integers(len(rows), size=_BATCH)
+        forged = generate(rows[forging])
         generator.optimiser.step(discriminator(forged).mean())
-        shown = torch.cat([forged.detach(), rows[random.integers(len(rows), size=_BATCH)]])
-        answers = torch.from_numpy(detector.predict(space.leave(shown)).scores).float()
+        shown = torch.cat([forged.detach(), rows[genuine]])
+        values = np.where(samples.list_columns, samples.values[[*forging, *genuine]], space.leave(shown))
+        answers = torch.from_numpy(detector.predict(values, samples.listings).scores).float()
         imitation = torch.nn.functional.binary_cross_entropy_with_logits(discriminator(shown)[:, 0], answers)
         discriminator.optimiser.step(imitation)
     return np.where(free, space.leave(generate(malicious).detach()), samples.values[~samples.benign])

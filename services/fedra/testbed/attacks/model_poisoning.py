@@ -22,7 +22,7 @@ class Search:
     def __init__(self, view: View) -> None:
         known = Samples.join([*view.sites, *view.peers])
         known = known.take(np.random.default_rng(view.seed).permutation(len(known))[:_YARDSTICK_ROWS])
-        self._view, self._inputs = view, view.model.plan.encoder.encode(known.values)
+        self._view, self._inputs = view, view.model.plan.encoder.encode(known.values, known.listings)
         self._signs = np.where(known.benign, 1, -1)
         self._harm = -np.inf
         self.best = view.model.weights
