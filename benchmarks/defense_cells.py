@@ -1,6 +1,5 @@
 """The simulations of the defence benchmark, each run once and kept in a cache file."""
 
-from fedra.learning import baseline
 import json
 from dataclasses import dataclass, replace
 from functools import cache
@@ -13,6 +12,7 @@ from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples
 from fedra.data.tables import read_samples, read_text
 from fedra.defense.layered import STAGES, Layered
+from fedra.learning import baseline
 from fedra.learning.model import Model
 from fedra.learning.recipes import DEFAULT_ROUNDS, make_plan
 from fedra.reporting.results import Results

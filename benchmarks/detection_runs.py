@@ -10,7 +10,6 @@ from fedra.data.samples import Samples
 from fedra.data.schema import DLL_FLAG, FUNCTIONS, KIND_FIELD, is_pe
 from fedra.learning.batches import is_installer
 from fedra.learning.recipes import first_model
-from fedra.learning.record_encoder import BLOCK
 from fedra.testbed.layout import split_dataset
 from fedra.testbed.simulation import simulate
 from fedra.testbed.trial import Trial
@@ -38,8 +37,14 @@ def forest(model, training, test, seed):
         if KIND_FIELD in encoder.layout.numbers:
             word = numbers[:, encoder.layout.numbers.index(KIND_FIELD)]
             word -= np.nan_to_num(word).astype(int) & DLL_FLAG
-        names = encoder.uncentred(values, samples.listings)[:, BLOCK * numbers.shape[1] :]
-        return np.hstack([numbers, names])
+        names = encoder.uncentred(values, samples.listings)
+        return np.hstack([numbers, *(names[:, place] for place in places)])
+
+    places = []
+    if model.plan.judges_files:  # a list's block that only the baseline fills would tell a row's source
+        ransomware = training.take(~training.benign).padded(model.plan.fields)
+        filled = model.plan.encoder.uncentred(ransomware.values, ransomware.listings).any(axis=0)
+        places = [place for place in model.plan.encoder.layout.names.values() if filled[place].any()]
 
     trees = RandomForestClassifier(random_state=seed).fit(inputs(training), training.labels)
     votes, is_family = trees.predict_proba(inputs(test)), trees.classes_ != BENIGN

@@ -67,7 +67,7 @@ def choose_threshold(model: Model, reports: Sequence[Report]) -> float:
         return plan.lowest_threshold
     needed = [plan.lowest_threshold]
     if reports:
-        votes = [_vote(report.clean, plan.false_alarms) for report in reports]
+        votes = [_needed(report.clean, plan.false_alarms) for report in reports]
         needed.append(float(np.quantile(votes, 0.5, method="higher")))
     if plan.baseline:
         clean = baseline.pinned(plan.baseline).calibration
@@ -93,10 +93,6 @@ def combine(reports: Sequence[Report], threshold: float) -> dict[str, float]:
 
 def _histogram(margins: NDArray[np.float64]) -> Histogram:
     return np.bincount(np.digitize(margins, EDGES), minlength=len(EDGES) + 1)
-
-
-def _vote(clean: Histogram, false_alarms: float) -> float:
-    return _needed(clean, false_alarms)
 
 
 def _needed(clean: Histogram, false_alarms: float) -> float:

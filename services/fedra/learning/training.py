@@ -25,6 +25,8 @@ LABEL_SMOOTHING = 0.02
 """Label smoothing. It keeps logits on one scale across data sets."""
 DROPOUT = 0.2
 """Input dropout: the share of inputs that are hidden, where there are no disguises to train against."""
+NAMING_SMOOTHING = 0.03
+"""Label smoothing for the families of PE files, so that a confidence of 90% takes a close likeness."""
 OUTLIER_EXPOSURE = 0.3
 """The weight with which benign PE rows teach that no family stands out, so that a false alarm gets none."""
 
@@ -126,6 +128,7 @@ def _balanced(plan: Plan, tensors: list[Tensor], own: Draw, random: Generator) -
     # Logit adjustment: a site need not unlearn the families that it lacks.
     priors = CLASS_BALANCE * np.log(counts + 0.01) * (drawn.targets > 0)[:, None]
     if plan.judges_files:
+        families += NAMING_SMOOTHING * (families.mean(axis=1, keepdims=True) - families)
         families[~drawn.ransomware] = OUTLIER_EXPOSURE / families.shape[1]
     wanted = (torch.from_numpy(part).float().split(size) for part in (scores, families, priors))
     optimiser = _ClippedSgd(tensors, plan.training.learning_rate)
