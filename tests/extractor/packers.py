@@ -31,7 +31,7 @@ def shell(command, *tools):
         for tool in tools or command.split()[:1]:
             if not shutil.which(tool):
                 pytest.skip(f"needs {tool}")
-        kilobytes = 2048 + 2 * sum(path.stat().st_size for path in folder.iterdir()) // 1024
+        kilobytes = 2048 + sum(path.stat().st_size for path in folder.iterdir()) // 900
         files = "".join(f'<File Id="{path.name}" Source="{path.name}"/>' for path in folder.iterdir())
         (folder.parent / "a.wxs").write_text(MSI.format(files=files))
         filled = command.replace("{kilobytes}", str(kilobytes)).replace("{sectors}", str(2 * kilobytes))

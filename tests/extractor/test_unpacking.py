@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import struct
+import tarfile
 import tracemalloc
 import zipfile
 
@@ -79,6 +80,8 @@ def test_members_are_found_by_content_at_any_depth():
         zipped({"März.exe": PROGRAM}).replace("är".encode(), b"\xe4r_"),
         *(compress(PROGRAM) for compress in (gzip.compress, bz2.compress, lzma.compress)),
         gzip.compress(PROGRAM[:100]) + gzip.compress(PROGRAM[100:]),
+        lzma.compress(b"") + bytes(40_000) + lzma.compress(PROGRAM[:100]) + lzma.compress(PROGRAM[100:]),
+        bz2.compress(PROGRAM[:100]) + bz2.compress(PROGRAM[100:]) + b"junk",
         MAIL.replace(b"\n", b"\r"),
         MAIL.decode().encode("utf-16"),
         b"Held by the gateway\nQueue 7\n\n" + MAIL,
@@ -272,3 +275,19 @@ def test_a_damaged_zip_gives_whole_members_or_says_why_not(content):
     results = [result for _, result in found(content, ["x"])]
     assert results
     assert all(result == HASH or result.startswith(("error", "skipped")) for result in results)
+
+
+@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress])
+def test_a_later_stream_that_is_damaged_is_an_error(compress):
+    later = bytearray(compress(PROGRAM))
+    later[-3] ^= 1
+    assert found(compress(b"") + later)[-1][1].startswith("error: damaged")
+
+
+@pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.FIFOTYPE, tarfile.CHRTYPE])
+def test_a_link_or_device_in_a_tar_may_state_a_size_but_not_have_content(kind):
+    entry = tarfile.TarInfo("a.exe")
+    entry.type, entry.size = kind, len(PROGRAM)
+    after = tarfile.TarInfo("empty").tobuf() + bytes(1024)
+    assert outcome(entry.tobuf() + after).startswith("skipped")
+    assert outcome(entry.tobuf() + PROGRAM + bytes(-len(PROGRAM) % 512) + after).startswith("error: damaged")
