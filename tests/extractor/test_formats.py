@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.extractor.packers import ENCRYPTING, PACKERS
+from tests.extractor.packers import ENCRYPTING, PACKERS, compound, disk, shell
 from tests.scanning.specimens import damaged, extractions, zipped
 from tests.support.sites import program, put, sha256
 
@@ -64,6 +64,25 @@ def test_an_encrypted_container_needs_its_password(name):
 def test_a_zip_after_another_container_is_read_too(name):
     found = extractions(packed(PACKERS[name]) + zipped({"third.exe": program(3)}))
     assert sha256(program(3)) in programs_in(found)
+
+
+@pytest.mark.parametrize("name", ["7z", "CAB", "RAR"])
+def test_an_archive_after_a_pdf_is_read(name):
+    found = extractions(packed(PACKERS["PDF"], ("notes.txt",)) + packed(PACKERS[name]))
+    assert (errors_in(found), set(programs_in(found))) == ([], PROGRAMS)
+
+
+@pytest.mark.parametrize(
+    "packer",
+    [
+        shell("bsdtar --format iso9660 --options zisofs -cf ../out *"),
+        shell("bsdtar --format warc -cf ../out *"),
+        disk("dos", "qemu-img convert -O parallels ../disk ../out"),
+        compound(lambda number, name, content: [("EncryptedPackage", content[::-1])]),
+    ],
+)
+def test_what_hides_its_programs_is_an_error(packer):
+    assert errors_in(extractions(packed(packer)))
 
 
 def unpacked_by(command, content):

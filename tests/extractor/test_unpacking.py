@@ -125,6 +125,12 @@ def test_a_self_extracting_zip_is_a_program_and_a_container():
     assert found(PROGRAM + ZIP[:-30])[-1][1].startswith("error: damaged zip")
 
 
+def test_a_zip_at_a_files_end_is_read_though_a_member_ends_alike_and_no_error_comes_twice():
+    decoy, real = (zipped({"a.exe": one}, zipfile.ZIP_STORED) for one in (bytes(len(PROGRAM)), PROGRAM))
+    assert ("f!a.exe", HASH) in found(lzma.compress(decoy) + real)
+    assert outcome(encoded(b"binary", aes_zipped("a.exe", PROGRAM, "infected"))) == "error: encrypted"
+
+
 def test_names_in_plain_utf_8_are_read_as_that():
     name = "März.exe".encode()
     assert found(zipped({"XXXXX.exe": PROGRAM}).replace(b"XXXXX.exe", name)) == [("f!März.exe", HASH)]
@@ -182,6 +188,8 @@ def test_what_holds_no_program_is_skipped(content):
 UNOPENED = {
     "LZ4": b"\x04\x22\x4d\x18" + bytes(20),
     "LZ4 file": b"\x02\x21\x4c\x18" + bytes(20),
+    "lzop": b"\x89LZO\0\r\n\x1a\n" + bytes(20),
+    "DMG": bytes(99) + b"koly\0\0\0\4\0\0\2\0".ljust(512, b"\0"),
     "TNEF": b"\x78\x9f\x3e\x22" + bytes(20),
     "uuencoded": UUENCODED.replace(b"644", b"640"),
     "other data with a program": b"GIF89a" + bytes(99) + PROGRAM,

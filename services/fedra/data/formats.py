@@ -42,6 +42,8 @@ PROGRAM_WITHIN = Format("other data with a program in it", is_certain=False)
 _NSIS = _archive("NSIS installer", "Nsis")
 _NSIS_SIGNATURE = b"\xef\xbe\xad\xdeNullsoftInst"
 _VHD = _archive("VHD image", "VHD")
+_DMG = Format("DMG image")
+_FOOTER_BYTES = 512
 _FAT = _archive("FAT volume", "FAT")
 
 HEAD_BYTES = 0xA000
@@ -80,6 +82,8 @@ _SIGNATURES = (
     (0, rb"KDMV", _archive("VMDK image", "VMDK")),
     (0, rb"QFI\xfb", _archive("QCOW image", "QCOW")),
     (0, rb"hsqs", _archive("SquashFS image", "SquashFS", is_certain=False)),
+    (64, rb"\x7f\x10\xda\xbe", _archive("VDI image", "VDI")),
+    (0, rb"\x45\x3d\xcd\x28.{12}Compressed ROMFS", _archive("CramFS image", "CramFS")),
     (510, rb"\x55\xaaEFI PART", _archive("disk image", "GPT")),
     (3, rb"NTFS    ", _archive("NTFS volume", "NTFS")),
     (54, rb"FAT1[26]   ", _FAT),
@@ -95,6 +99,13 @@ _SIGNATURES = (
     (0, rb"\xe4\x52\x5c\x7b\x8c\xd8\xa7\x4d", Format("OneNote section")),
     (0, rb"DAA\0\0\0\0\0", Format("DAA image")),
     (3, rb"EXFAT   ", Format("exFAT volume")),
+    (0, rb"\x89LZO\0\r\n\x1a\n", Format("lzop file")),
+    (0, rb"\x37\xe4\x53\x96\xc9\xdb\xd6\x07", Format("zisofs file")),
+    (0, rb"WARC/\d\.\d+\r\nWARC-", Format("WARC archive")),
+    (0, rb"WithoutFreeSpace\x02\0|WithouFreSpacExt\x02\0", Format("Parallels image")),
+    (0, rb"\x3a\xff\x26\xed\x01\0", Format("Android sparse image")),
+    (32, rb"NXSB\0", Format("APFS volume")),
+    (0, rb"\0{1024}(?:H\+\0\x04|HX\0\x05)", Format("HFS+ volume")),
 )
 _WEAK_SIGNATURES = (
     (0, rb"\x60\xea", _archive("ARJ archive", "Arj", is_certain=False)),
@@ -103,6 +114,7 @@ _WEAK_SIGNATURES = (
     (0, rb"[\0-\xe0]\0(?!\0\0\0)...(?:.{5}\0\0\0|\xff{8})\0", _compressed("LZMA", is_certain=False)),
     (0, rb"[\xeb\xe9].{509}\x55\xaa", _FAT._replace(is_certain=False)),
     (510, rb"\x55\xaa", _archive("disk image", "MBR", is_certain=False)),
+    (1080, rb"\x53\xef", _archive("ext volume", "Ext", is_certain=False)),
     (0, rb".{1,1024}?%PDF-\d\.\d[\r\n]", PDF._replace(is_certain=False)),
 )
 _FINDABLE = (
@@ -157,11 +169,14 @@ def formats_of(file: BinaryIO, head: bytes) -> list[Format]:
     is_program = _is_program(file, head)
     if is_program:
         found += _appended_to_program(file, head)
-    if not any(one.is_certain for one in found) and tail_of(file, 512).startswith(b"conectix"):
-        found = [_VHD]
+    image = image_by_footer(tail_of(file, _FOOTER_BYTES))
+    if image is _DMG:  # it may start like a compressed file
+        found.append(image)
+    elif image and not any(one.is_certain for one in found):
+        found = [image]
     if ZIP not in found and zip_end_record(file):
         found.append(ZIP)
-    if not any(one.is_certain for one in found) and not is_program:
+    if not any(one.is_certain and one is not PDF for one in found) and not is_program:  # 7-Zip knows no PDF
         file.seek(0)
         found += _further_in(file.read(SEARCHED_BYTES))
     return found
@@ -230,6 +245,14 @@ def may_hold_program(file: BinaryIO) -> bool:
 def tail_of(file: BinaryIO, size: int) -> bytes:
     file.seek(max(0, file.seek(0, os.SEEK_END) - size))
     return file.read(size)
+
+
+def image_by_footer(tail: bytes) -> Format | None:
+    """A disk image that only its end shows."""
+    footer = tail[-_FOOTER_BYTES:]
+    if footer.startswith(b"koly\0\0\0\4\0\0\2\0"):
+        return _DMG
+    return _VHD if footer.startswith(b"conectix") else None
 
 
 def zip_end_record(file: BinaryIO) -> bytes | None:

@@ -101,7 +101,8 @@ def read_compound(file: BinaryIO, kind: Format, members: Members) -> None:
             name = names.get(paths[index]) or paths[index]
             if name.endswith("Ole10Native") and isinstance(content, bytes):
                 name, content = _packaged_file(name, content)
-            members.add_quietly(name, content)
+            is_encrypted = name == "EncryptedPackage"  # all of a current Office document under a password
+            members.add_quietly(name, ContainerError("encrypted") if is_encrypted else content)
 
         _extract(archive, members, [i for i in paths if paths[i].endswith(_ATTACHMENT_NAME)], add_name)
         _extract(archive, members, list(paths), add)

@@ -82,8 +82,10 @@ class _Walk:
             return False
         if kind is ZIP:
             end = zip_end_record(file)
-            if listing.has_opened and end in self._zips:  # it is only the file's last member
-                return False
+            if (
+                listing.has_opened and end in self._zips
+            ):  # the file's last member, or one made to look like it
+                kind = kind._replace(is_certain=False)
             self._zips.add(end)
         report = listing.add if kind.is_certain else listing.add_unless_damaged
         is_whole = True
@@ -130,15 +132,16 @@ class _Listing:
         self.has_opened = False
         self._report = report
         self._held: list[Extraction] = []
-        self._programs: set[str] = set()
-        self._earlier_programs: set[str] = set()
+        self._findings: set[Failure | str] = set()
+        """The hashes of programs, and what went wrong with anything else."""
+        self._earlier_findings: set[Failure | str] = set()
 
     def add(self, found: Extraction) -> None:
-        if found.sha256 in self._earlier_programs or (found.is_skipped and self.has_opened):
+        finding = found.sha256 or found.failure or ""
+        if finding in self._earlier_findings or (found.is_skipped and self.has_opened):
             return
         self._held.append(found)
-        if found.sha256:
-            self._programs.add(found.sha256)
+        self._findings.add(finding)
         if self.has_reported or not found.is_skipped:
             self.has_reported = True
             for one in self._held:
@@ -152,4 +155,4 @@ class _Listing:
     def end_format(self) -> None:
         """Read as a further format, the file lists only what is new."""
         self.has_opened = True
-        self._earlier_programs = set(self._programs)
+        self._earlier_findings = set(self._findings)

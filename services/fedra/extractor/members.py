@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from fedra.data.extraction import Failure, FailureKind
-from fedra.data.formats import SEARCHED_BYTES, TAIL_BYTES, may_hold_program
+from fedra.data.formats import SEARCHED_BYTES, TAIL_BYTES, image_by_footer, may_hold_program
 from fedra.errors import DataError
 
 ONLY_MEMBER = "content"
@@ -114,7 +114,7 @@ class MemberBuffer:
             content, self._content = self._content.getvalue(), io.BytesIO()
             return content
         ends_like_zip = b"PK\5\6" in self._tail and any(mark in self._tail for mark in (b"PK\1\2", b"PK\6\7"))
-        if self._is_recognised or ends_like_zip or self._tail[-512:].startswith(b"conectix"):
+        if self._is_recognised or ends_like_zip or image_by_footer(self._tail):
             return ContainerError(f"over the limit of {mebibytes(self._limit)} per member")
         return b""
 
