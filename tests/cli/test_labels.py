@@ -107,6 +107,18 @@ def test_an_export_of_malwarebazaar_labels_files(tmp_path):
     assert stored() == ["akira", None, "benign"]
 
 
+def test_a_list_may_give_families_to_some_files_and_a_label_to_all(tmp_path):
+    def imported(*cells):
+        rows = (f"{sha256(content)},{cell}" for content, cell in zip(FILES, cells, strict=True))
+        put(tmp_path / "list.csv", "\n".join(["sha256,family,label", *rows]))
+        run("import", "files", "--labels", "list.csv")
+        return stored()
+
+    with pytest.raises(DataError, match=r"row 2.*--label-column"):
+        imported("unknown,benign", "hive,1", "hive,1")
+    assert imported(",benign", "hive,1", "n/a,true") == ["benign", "hive", "unknown"]
+
+
 def write_table(path, name, clean, ransomware, unlabelled=0):
     """30 clean rows and 24 of ransomware."""
     cells = [clean] * 30 + [ransomware] * 24 + [-1] * unlabelled
@@ -133,6 +145,14 @@ def test_a_clean_row_of_the_family_unknown_is_not_turned_round(tmp_path):
     (problem,) = fedra_json("import", "t.csv")["problems"]
     assert "row 2" in problem and "--label-column" in problem
     assert fedra_json("import", "t.csv", "--label-column", "label")["new"] == {"benign": 30, "1": 24}
+
+
+@pytest.mark.parametrize(("name", "options"), [("legitimate", []), ("label", ["--label-column", "other"])])
+def test_a_tables_place_does_not_overrule_labels_that_it_may_have(tmp_path, name, options):
+    write_table(tmp_path / "in" / "akira" / "t.csv", name, 1, 0)
+    (problem,) = fedra_json("import", "in", *options)["problems"]
+    assert f"labels of its own in {name}" in problem
+    assert fedra_json("import", "in", *options, "--ignore-column", name)["new"] == {"akira": 54}
 
 
 def test_an_ignored_column_must_be_in_some_table(tmp_path):

@@ -34,9 +34,11 @@ def test_a_label_that_is_stored_keeps_its_meaning(written):
 def test_a_columns_name_says_which_way_round_it_is(yes, no):
     for name in ("legitimate", "Benign", "is_clean", "isGoodware", "ISBENIGN", "not_malware", "Clean File"):
         assert [LabelColumn(name).label(cell) for cell in (yes, no)] == ["benign", "unknown"], name
+    for name in ("malware_free", "uninfected", "benignfile", "whitelist", "without_malware", "nomalware"):
+        assert [LabelColumn(name).label(cell) for cell in (yes, no)] == ["benign", "unknown"], name
     for name in ("label", "is_malware", "not_benign", "family_label", "Ransomware", "cleanup"):
         assert LabelColumn(name).label(no) == "benign" != LabelColumn(name).label(yes), name
-    for name in ("clean_label", "benign/malicious", "malware_or_not"):
+    for name in ("clean_label", "benign/malicious", "malware_or_not", "virus_free", "cleanlabel"):
         with pytest.raises(DataError, match="may mean clean or ransomware"):
             LabelColumn(name).label(yes)
 

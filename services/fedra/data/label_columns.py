@@ -7,6 +7,7 @@ from fedra.data.labels import (
     BENIGN,
     CLEAN_WORDS,
     FALSE_WORDS,
+    LABEL_COLUMNS,
     MISSING,
     SAMPLE_WORDS,
     THREAT_WORDS,
@@ -18,10 +19,16 @@ from fedra.data.labels import (
 )
 from fedra.errors import DataError
 
-_CLEAN_NAMES = frozenset({*CLEAN_WORDS, "allowed", "allowlisted", "trusted", "whitelisted"})
-_NEGATIONS = frozenset({"no", "non", "not"})
+_CLEAN_NAMES = frozenset(
+    {*CLEAN_WORDS, "allowed", "allowlist", "allowlisted", "genuine", "innocent", "ok", "trusted",
+     "uninfected", "whitelist", "whitelisted"}
+)  # fmt: skip
+_NEGATIONS = frozenset({"free", "no", "non", "not", "without"})
 _FILLERS = frozenset({*SAMPLE_WORDS, "flag", "is", "known"})
-_RUN_TOGETHER = re.compile(f"(is)?(no[nt])?({'|'.join(sorted({*_CLEAN_NAMES, *THREAT_WORDS}))})")
+_RUN_TOGETHER = re.compile(
+    f"(is|known)?(no[nt]?)?({'|'.join(sorted({*_CLEAN_NAMES, *THREAT_WORDS}))})"
+    f"({'|'.join(sorted({*_FILLERS, 'free', 'label'}))})?"
+)
 _FLAGS = dict.fromkeys(("1", *TRUE_WORDS), True) | dict.fromkeys(("0", *FALSE_WORDS), False)
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 
@@ -53,6 +60,12 @@ def _one_means(name: str) -> _OneMeans:
     return _OneMeans.EITHER if negated or words & _CLEAN_NAMES else _OneMeans.RANSOMWARE
 
 
+def may_hold_labels(name: str) -> bool:
+    """Whether a column is named like one of labels, or for one of the classes."""
+    words = set(name_words(name)) - _FILLERS - _NEGATIONS
+    return bool(words) and words <= {*LABEL_COLUMNS, *_CLEAN_NAMES, *THREAT_WORDS}
+
+
 def disagreement(first: str, other: str) -> str:
     """The refusal of a clean sample whose family is given as `unknown`."""
     return f"its {first} means ransomware, but its {other} says clean: choose one with --label-column"
@@ -63,7 +76,7 @@ class LabelColumn:
 
     def __init__(self, name: str, allows_gaps: bool = False) -> None:
         """With `allows_gaps`, a missing value is `UNLABELLED`. Without, it is refused."""
-        self._name = name
+        self.name = name
         self._one_means = _one_means(name)
         self._allows_gaps = allows_gaps
         self._labels: dict[str, str] = {}
@@ -77,7 +90,7 @@ class LabelColumn:
         """Refuse what only all cells together show: beside 1 alone, -1 is often the other class."""
         if set(map(spelling, self._labels)) in ({"-1", "1"}, {"-1", "+1"}):
             raise DataError(
-                f"{source}: {self._name} has only 1 and -1, so -1 may mean clean, ransomware or unlabelled: "
+                f"{source}: {self.name} has only 1 and -1, so -1 may mean clean, ransomware or unlabelled: "
                 "write benign, unknown or unlabelled in place of the numbers"
             )
 
@@ -97,7 +110,7 @@ class LabelColumn:
             return BENIGN if _FLAGS[word] else UNKNOWN
         if word in _FLAGS or _NUMBER.fullmatch(word):
             raise DataError(
-                f"{cell!r} may mean clean or ransomware under the name {self._name}: name the column "
+                f"{cell!r} may mean clean or ransomware under the name {self.name}: name the column "
                 "is_benign if it has 1 for clean and 0 for ransomware, or label if 0 is clean"
             )
         return label

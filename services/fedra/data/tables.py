@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedra.data.delimited import Ragged
-from fedra.data.label_columns import LabelColumn, disagreement
+from fedra.data.label_columns import LabelColumn, disagreement, may_hold_labels
 from fedra.data.labels import BENIGN, LABEL_COLUMNS, UNKNOWN, normalise
 from fedra.data.records import HASH_COLUMNS
 from fedra.data.samples import Samples, Values
@@ -37,6 +37,8 @@ def read_samples(
     sheet = open_sheet(path, [*label_names, *(fields or PE_FIELDS)])
     ignored = set(map(name_key, ignore))
     labels = _Labels(sheet, [name for name in label_names if name_key(name) not in ignored], label)
+    if labels.column is None:
+        _refuse_unread_labels(sheet, ignored)
     if fields:
         return _read_labelled(sheet, _needed_columns(sheet, fields), labels)[0]
     if labels.column is not None:
@@ -44,6 +46,16 @@ def read_samples(
     columns = _feature_columns(sheet, ignored)
     samples, filled = _read_labelled(sheet, columns, labels)
     return samples.select(list(compress(columns, filled)))
+
+
+def _refuse_unread_labels(sheet: Sheet, ignored: set[str]) -> None:
+    """One label for all rows would turn round those that such a column gives to the other class."""
+    for name in sheet.names:
+        if may_hold_labels(name) and name_key(name) not in ignored:
+            raise DataError(
+                f"{sheet.path} may have labels of its own in {name}: read them with --label-column, "
+                "or give all rows the same label with --ignore-column"
+            )
 
 
 def column_keys(path: Path, label_names: Sequence[str]) -> set[str]:
