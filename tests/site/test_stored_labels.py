@@ -1,5 +1,6 @@
 """A store from the time when words such as `legitimate` and `-1` were families."""
 
+import gzip
 import json
 import sqlite3
 from contextlib import closing
@@ -16,7 +17,7 @@ from fedra.site.store.entries import Entry, LabelSource
 from fedra.site.store.opening import open_store
 from tests.scanning.specimens import extract_here
 from tests.support.commands import fedra_json
-from tests.support.sites import lone_site, put
+from tests.support.sites import lone_site, program, put
 
 HIVE = Classes(families=("hive",))
 
@@ -85,3 +86,14 @@ def test_a_watched_table_is_read_again(settings, name, data):
     with open_store(settings) as store:
         Watcher(settings, store, extract_here, lambda _: None).sweep()
         assert store.counts() == {"benign": 2, "unknown": 1}
+
+
+def test_a_watched_archive_that_could_not_be_opened_is_read_again(settings):
+    path = put(settings.home / "data" / "hive" / "a.gz", gzip.compress(program(1)))
+    with open_store(settings) as store:
+        seen = {"stamp": Stamp.of(path.stat()), "sha256": "", "options": [["infected"], None, []]}
+        store.records.put("seen", json.dumps(["hive", str(path)]), json.dumps(seen).encode())
+    set_format_2(settings)
+    with open_store(settings) as store:
+        Watcher(settings, store, extract_here, lambda _: None).sweep()
+        assert store.counts() == {"hive": 1}

@@ -73,16 +73,18 @@ def _read_labels_anew(key: StoreKey, database: Database) -> None:
     """Format 3: more words mean benign or unlabelled, and a column's name can turn 0 and 1 round.
 
     Labels stay as they were stored. They are to be counted again, and watched tables to be read again.
+    So is whatever was no program in a label's folder: it may be an archive that can now be opened.
     """
     records = EncryptedStore(database, key)
     if records.has("state", "counts"):
         records.put("state", "counts", b"null")
     tables = tuple(name.removeprefix(".") for name, _ in records.items("table"))
     for name, content in records.items("seen"):
-        path = json.loads(name)[1]
-        _, label_column, _ = json.loads(content).get("options", (None, None, None))
+        label, path, *_ = json.loads(name)
+        seen = json.loads(content)
+        _, label_column, _ = seen.get("options", (None, None, None))
         may_be_turned = re.search("(?i)benign|clean|good|legit|normal|safe|trust|no[nt]", label_column or "")
-        if path.endswith(tables) or may_be_turned:
+        if path.endswith(tables) or may_be_turned or (label and not seen.get("sha256")):
             records.delete("seen", name)
 
 
