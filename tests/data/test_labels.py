@@ -14,6 +14,8 @@ from fedra.errors import DataError
     [
         ("benign", ["Benign", " GOODWARE ", "clean", "Normal", "0", "0.0", "Legitimate", "FALSE", "no"]),
         ("benign", ['"benign"', "benign.", "\u200bbenign", "Clean_Files", "non-ransomware", "**benign**"]),
+        ("benign", ["benign_windows", "Goodware2", "legitimate/office"]),
+        ("safe-pay", ["Safe-Pay"]),
         ("unknown", ["Unknown", "True", "yes"]),
         ("unlabelled", ["-1", "-1.0", "\u22121", "Unlabeled", "unlabelled", "N/A"]),
         ("cleanup", ["CleanUp"]),

@@ -48,6 +48,8 @@ _GAP = "[ _-]?"
 _CLEAN = "|".join(CLEAN_WORDS)
 _NO_THREAT = f"no[nt]{_GAP}(?:{'|'.join(THREAT_WORDS)})"
 _BENIGN_NAME = re.compile(f"(?:{_CLEAN}|{_NO_THREAT})(?:{_GAP}(?:{'|'.join(SAMPLE_WORDS)}))?")
+_KIND_OF_BENIGN = re.compile(r"(?:benign|benignware|cleanware|goodware|legitimate)[ _.:/\d-].*")
+"""Such as `benign_windows`. The plainer words start families' names too, as in `safe-pay`."""
 _MEANINGS = {
     **dict.fromkeys(("0", *FALSE_WORDS), BENIGN),
     **dict.fromkeys(TRUE_WORDS, UNKNOWN),
@@ -73,7 +75,8 @@ def spelling(written: str) -> str:
 def normalise(label: str) -> str:
     """What a label means: `BENIGN`, `UNKNOWN`, `UNLABELLED`, or a family in the spelling that is stored."""
     word = spelling(label)
-    return BENIGN if _BENIGN_NAME.fullmatch(word) else _MEANINGS.get(word, word)
+    is_benign = _BENIGN_NAME.fullmatch(word) or _KIND_OF_BENIGN.fullmatch(word)
+    return BENIGN if is_benign else _MEANINGS.get(word, word)
 
 
 def checked_label(written: str) -> str:
