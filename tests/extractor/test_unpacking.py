@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import struct
+import tarfile
 import tracemalloc
 import zipfile
 
@@ -79,6 +80,8 @@ def test_members_are_found_by_content_at_any_depth():
         zipped({"März.exe": PROGRAM}).replace("är".encode(), b"\xe4r_"),
         *(compress(PROGRAM) for compress in (gzip.compress, bz2.compress, lzma.compress)),
         gzip.compress(PROGRAM[:100]) + gzip.compress(PROGRAM[100:]),
+        lzma.compress(b"") + bytes(40_000) + lzma.compress(PROGRAM[:100]) + lzma.compress(PROGRAM[100:]),
+        bz2.compress(PROGRAM[:100]) + bz2.compress(PROGRAM[100:]) + b"junk",
         MAIL.replace(b"\n", b"\r"),
         MAIL.decode().encode("utf-16"),
         b"Held by the gateway\nQueue 7\n\n" + MAIL,
@@ -120,6 +123,12 @@ def test_a_program_is_found_however_its_container_was_saved(content):
 def test_a_self_extracting_zip_is_a_program_and_a_container():
     assert found(PROGRAM + ZIP) == [("f", sha256(PROGRAM + ZIP)), ("f!a.exe", HASH)]
     assert found(PROGRAM + ZIP[:-30])[-1][1].startswith("error: damaged zip")
+
+
+def test_a_zip_at_a_files_end_is_read_though_a_member_ends_alike_and_no_error_comes_twice():
+    decoy, real = (zipped({"a.exe": one}, zipfile.ZIP_STORED) for one in (bytes(len(PROGRAM)), PROGRAM))
+    assert ("f!a.exe", HASH) in found(lzma.compress(decoy) + real)
+    assert outcome(encoded(b"binary", aes_zipped("a.exe", PROGRAM, "infected"))) == "error: encrypted"
 
 
 def test_names_in_plain_utf_8_are_read_as_that():
@@ -179,6 +188,8 @@ def test_what_holds_no_program_is_skipped(content):
 UNOPENED = {
     "LZ4": b"\x04\x22\x4d\x18" + bytes(20),
     "LZ4 file": b"\x02\x21\x4c\x18" + bytes(20),
+    "lzop": b"\x89LZO\0\r\n\x1a\n" + bytes(20),
+    "DMG": bytes(99) + b"koly\0\0\0\4\0\0\2\0".ljust(512, b"\0"),
     "TNEF": b"\x78\x9f\x3e\x22" + bytes(20),
     "uuencoded": UUENCODED.replace(b"644", b"640"),
     "other data with a program": b"GIF89a" + bytes(99) + PROGRAM,
@@ -272,3 +283,19 @@ def test_a_damaged_zip_gives_whole_members_or_says_why_not(content):
     results = [result for _, result in found(content, ["x"])]
     assert results
     assert all(result == HASH or result.startswith(("error", "skipped")) for result in results)
+
+
+@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress])
+def test_a_later_stream_that_is_damaged_is_an_error(compress):
+    later = bytearray(compress(PROGRAM))
+    later[-3] ^= 1
+    assert found(compress(b"") + later)[-1][1].startswith("error: damaged")
+
+
+@pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.FIFOTYPE, tarfile.CHRTYPE])
+def test_a_link_or_device_in_a_tar_may_state_a_size_but_not_have_content(kind):
+    entry = tarfile.TarInfo("a.exe")
+    entry.type, entry.size = kind, len(PROGRAM)
+    after = tarfile.TarInfo("empty").tobuf() + bytes(1024)
+    assert outcome(entry.tobuf() + after).startswith("skipped")
+    assert outcome(entry.tobuf() + PROGRAM + bytes(-len(PROGRAM) % 512) + after).startswith("error: damaged")
