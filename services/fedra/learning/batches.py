@@ -13,7 +13,7 @@ from fedra.data.listings import Listings
 from fedra.data.samples import Samples, Values
 from fedra.data.schema import SECTIONS
 from fedra.learning import baseline
-from fedra.learning.model import Model
+from fedra.learning.plan import Plan
 
 Targets = NDArray[np.int64]
 
@@ -29,9 +29,6 @@ LOOKALIKE_WEIGHT = 3
 """How much more often an EXE of the baseline is drawn, and again one of 32 bits, and one with windows."""
 PROJECT_BALANCE = 0.3
 """A row of the baseline weighs less by this power of its project's size."""
-HARD_SHARE = 0.3
-"""Hard negative mining: the share of the baseline's rows that are drawn by their score."""
-HARD_POWER = 2
 _I386, _GUI = 0x14C, 2
 _NSIS_SECTION = b'"Name":".ndata"'
 
@@ -49,15 +46,14 @@ class Draw:
         return np.asarray(self.targets != BENIGN_TARGET)
 
     @classmethod
-    def of(cls, model: Model, own: "Draw", rows: int, random: Generator) -> "Draw":
-        """Draw from all of a site's rows, for the model that the round starts from."""
-        plan = model.plan
+    def of(cls, plan: Plan, own: "Draw", rows: int, random: Generator) -> "Draw":
+        """Draw from all of a site's rows."""
         class_sizes = np.bincount(own.targets + 1)[own.targets + 1].astype(np.float64)
         weights = class_sizes ** (CLASS_BALANCE - 1)
         if plan.baseline is None:
             drawn = own.take(_systematic(weights, rows, random))
         else:
-            drawn = _with_baseline(model, plan.baseline, own, weights, rows, random)
+            drawn = _with_baseline(plan, plan.baseline, own, weights, rows, random)
         if plan.judges_files:
             _match_absence(drawn, random)
         return drawn
@@ -66,15 +62,8 @@ class Draw:
         return type(self)(self.values[rows], self.listings, self.targets[rows])
 
 
-def _with_baseline(
-    model: Model, digest: str, own: Draw, weights: Values, rows: int, random: Generator
-) -> Draw:
-    plan = model.plan
+def _with_baseline(plan: Plan, digest: str, own: Draw, weights: Values, rows: int, random: Generator) -> Draw:
     clean, clean_weights = _baseline_rows(digest, plan.fields)
-    alarms = clean_weights * model.predict_samples(clean).scores ** HARD_POWER + 1e-12
-    clean_weights = (
-        1 - HARD_SHARE
-    ) * clean_weights / clean_weights.sum() + HARD_SHARE * alarms / alarms.sum()
     ransomware, benign = (
         own.ransomware & ~is_installer(plan.fields, own.values, own.listings),
         ~own.ransomware,

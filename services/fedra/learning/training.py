@@ -16,7 +16,6 @@ from fedra.data.samples import Values
 from fedra.learning import disguises
 from fedra.learning.batches import CLASS_BALANCE, Draw, Targets
 from fedra.learning.local import Assignment, Contribution, LocalData
-from fedra.learning.model import Model
 from fedra.learning.network import Vector
 from fedra.learning.plan import Plan
 from fedra.learning.record_encoder import RecordEncoder
@@ -100,11 +99,8 @@ def train(
     trained = weights.copy()
     if plan.training.epochs and len(targets):
         tensors = [torch.from_numpy(tensor) for tensor in plan.network.split(trained)]
-        own, random = Draw(values, listings, targets), np.random.default_rng(seed)
-        if plan.training.method == "plain":
-            _plain(plan, tensors, own, random)
-        else:
-            _balanced(Model(plan, weights), tensors, own, random)
+        method = _plain if plan.training.method == "plain" else _balanced
+        method(plan, tensors, Draw(values, listings, targets), np.random.default_rng(seed))
     return trained
 
 
@@ -122,11 +118,10 @@ def _plain(plan: Plan, tensors: list[Tensor], own: Draw, random: Generator) -> N
                 optimiser.step(loss(plan, plan.network.forward(tensors, batch), wanted))
 
 
-def _balanced(start: Model, tensors: list[Tensor], own: Draw, random: Generator) -> None:
+def _balanced(plan: Plan, tensors: list[Tensor], own: Draw, random: Generator) -> None:
     """Clipped SGD over one class-balanced draw."""
-    plan = start.plan
     steps, size = plan.training.schedule(len(own.targets))
-    drawn = Draw.of(start, own, steps * size, random)
+    drawn = Draw.of(plan, own, steps * size, random)
     scores = np.where(drawn.ransomware, 1 - LABEL_SMOOTHING, LABEL_SMOOTHING)
     families = (drawn.targets[:, None] == np.arange(1, len(plan.classes.names))).astype(float)
     counts = np.bincount(own.targets[own.targets > 0] - 1, minlength=families.shape[1])
