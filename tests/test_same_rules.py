@@ -62,7 +62,7 @@ def test_fields_in_another_spelling_give_a_model_that_scans_files(federation, tm
     federation.train(rounds=1, quorum=1, fields=["sizeofcode", "major_linker_version", "MACHINE"])
     model = put(tmp_path / "model.fedra", federation.operator.export(1))
     plan = model_file.read(model).model.plan
-    assert (plan.fields, plan.encoder.kind) == (("SizeOfCode", "MajorLinkerVersion", "Machine"), "headers")
+    assert (plan.fields, plan.encoder.kind) == (("SizeOfCode", "MajorLinkerVersion", "Machine"), "records")
     assert fedra_json("scan", put(tmp_path / "a.exe", program(1)), "--model", model)["score"] > 0
 
 

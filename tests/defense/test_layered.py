@@ -75,8 +75,12 @@ def test_one_poisoner_has_little_say_among_two_or_three_sites(sites, attack):
     assert result["accuracy"] > 0.95
 
 
-def test_a_backdoor_in_header_fields_is_kept_out(headers):
-    plan, laid_out = headers
+def test_a_backdoor_in_a_wide_table_is_kept_out():
+    kinds = np.arange(1200) % 2
+    values = np.random.default_rng(0).normal(size=(len(kinds), 40)) + kinds[:, None] * (np.arange(40) < 20)
+    table = Samples(tuple(f"f{number}" for number in range(40)), values, np.array(["benign", "amber"])[kinds])
+    laid_out = split_dataset(table, 5, "iid", 0)
+    plan = make_plan("default", table.fields, laid_out.classes, laid_out.reference)
     passed = {}
     for defense in ("none", "oracle", "default"):
         trial = Trial(rounds=4, defense=defense, attack="backdoor", attackers=2)

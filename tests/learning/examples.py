@@ -33,7 +33,7 @@ def trained(samples, plan=None, weights=None, rounds=5):
     weights = plan.network.initial(0) if weights is None else weights
     values, targets = samples.select(plan.fields).values, plan.classes.targets(samples.labels)
     for seed in range(rounds):
-        weights = train(plan, weights, values, targets, seed)
+        weights = train(plan, weights, values, targets, seed, samples.listings)
     return Model(plan, weights, plan.lowest_threshold)
 
 

@@ -29,8 +29,7 @@ def test_a_model_survives_its_file(data, recipe):
     file = model_file.parse(model_file.dump(model, sign=lambda digest: digest[::-1]))
     assert file.signature == file.digest[::-1]
     assert vars(file.model) | {"weights": None} == vars(model) | {"weights": None}
-    values = data().select(model.plan.fields).values
-    np.testing.assert_array_equal(file.model.predict(values).margins, model.predict(values).margins)
+    np.testing.assert_array_equal(*(one.predict_samples(data()).margins for one in (file.model, model)))
 
 
 @given(st.integers(0, len(CONTENT) - 1))

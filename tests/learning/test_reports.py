@@ -4,11 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedra.errors import ModelError
-from fedra.learning.model import probability
+from fedra.learning.model import Model, probability
 from fedra.learning.reports import EDGES, Report, choose_threshold, combine
 from tests.learning.examples import blobs, plan_for, trained
 
 PLAN = plan_for(blobs())
+MODEL = Model.untrained(PLAN)
 
 
 def histogram(margins, times=1):
@@ -25,9 +26,16 @@ def honest(seed, rows=4000):
 
 
 def test_the_threshold_meets_the_false_alarm_rate():
-    threshold = choose_threshold(PLAN, [honest(seed) for seed in range(5)])
+    threshold = choose_threshold(MODEL, [honest(seed) for seed in range(5)])
     alarms = (probability(np.random.default_rng(9).normal(-1, 1, 200_000)) >= threshold).mean()
     assert PLAN.false_alarms / 3 < alarms <= PLAN.false_alarms
+
+
+def test_sites_with_a_few_hundred_clean_samples_keep_the_rate_on_average():
+    fresh = probability(np.random.default_rng(9).normal(-1, 1, 200_000))
+    votes = ([honest(4 * run + site, rows=150) for site in range(4)] for run in range(40))
+    alarms = [(fresh >= choose_threshold(MODEL, reports)).mean() for reports in votes]
+    assert PLAN.false_alarms / 4 < np.mean(alarms) <= PLAN.false_alarms
 
 
 @pytest.mark.parametrize(
@@ -42,7 +50,7 @@ def test_the_threshold_meets_the_false_alarm_rate():
     ids=["no sites", "no samples", "a handful", "one stray", "only liars have samples"],
 )
 def test_without_evidence_the_threshold_stays(reports):
-    assert choose_threshold(PLAN, reports) == PLAN.lowest_threshold
+    assert choose_threshold(MODEL, reports) == PLAN.lowest_threshold
 
 
 @given(
@@ -51,8 +59,8 @@ def test_without_evidence_the_threshold_stays(reports):
 def test_four_liars_of_ten_move_little(lies):
     sound = [honest(seed) for seed in range(6)]
     mixed = sound + [report([clean], [ransomware], times) for clean, ransomware, times in lies]
-    threshold = choose_threshold(PLAN, sound)
-    assert choose_threshold(PLAN, mixed) == pytest.approx(threshold, abs=0.04)
+    threshold = choose_threshold(MODEL, sound)
+    assert choose_threshold(MODEL, mixed) == pytest.approx(threshold, abs=0.04)
     assert combine(mixed, threshold) == pytest.approx(combine(sound, threshold), abs=0.02)
 
 

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from fedra.data.labels import Classes
-from fedra.data.samples import Samples
 from fedra.errors import SettingsError
+from fedra.learning.batches import Draw
 from fedra.learning.local import Assignment, LocalData
 from fedra.learning.metrics import headline
 from fedra.learning.model import MISSING_FIELDS, OUTSIDE_COVERAGE, Model
 from fedra.learning.plan import Training
 from fedra.learning.recipes import make_plan, start_from
-from fedra.learning.training import TrainingBatch, train_locally
+from fedra.learning.training import train_locally
 from tests.learning.examples import blobs, changed, files, plan_for, trained
 
 
@@ -43,10 +43,10 @@ def test_ransomware_of_unknown_family_teaches_detection():
 def test_a_doubtful_family_is_unknown():
     plan = plan_for(files())
     weights = np.zeros(plan.network.size, dtype=np.float32)
-    bias, row = plan.network.split(weights)[-1], files().values[:1]
+    bias, row = plan.network.split(weights)[-1], files().take([0])
     said = []
     for bias[0], bias[1] in ((5, 0), (5, 9), (-5, 9)):
-        said += Model(plan, weights).predict(row).labels.tolist()
+        said += Model(plan, weights).predict_samples(row).labels.tolist()
     assert said == ["unknown", plan.classes.families[0], "benign"]
 
 
@@ -54,7 +54,7 @@ def test_marks_that_only_benign_files_had_hide_nothing():
     clean = files().labels == "benign"
     samples = replace(files(), values=changed(files(), EXPORT_Size=90 * clean, CheckSum=77 * clean))
     marked = changed(samples, EXPORT_Size=90, CheckSum=77)[~clean]
-    assert trained(samples, rounds=15).predict(marked).flagged.mean() > 0.95
+    assert trained(samples, rounds=15).predict(marked, samples.listings).flagged.mean() > 0.95
 
 
 def test_kinds_without_ransomware_in_the_reference_set_are_outside_coverage():
@@ -64,8 +64,8 @@ def test_kinds_without_ransomware_in_the_reference_set_are_outside_coverage():
         Subsystem=[2, 2, 2, 1, np.nan], Machine=0x8664,
     )  # fmt: skip
     labels = np.array(["a", "benign", "a", "benign", "benign"])
-    plan = plan_for(Samples(rows.fields, values, labels))
-    flags = Model(plan, plan.network.initial(0)).predict(values).flags
+    plan = plan_for(replace(rows, values=values, labels=labels))
+    flags = Model(plan, plan.network.initial(0)).predict(values, rows.listings).flags
     assert flags[OUTSIDE_COVERAGE].tolist() == [False, True, False, True, False]
     assert flags[MISSING_FIELDS].tolist() == [False, False, False, False, True]
 
@@ -84,10 +84,9 @@ def test_a_later_run_keeps_the_verdicts_and_learns_a_new_family():
 def test_rare_classes_are_drawn_more_often():
     samples = blobs(rows=400).take(np.r_[400:800, 800:804])
     plan = plan_for(blobs())
-    lesson = TrainingBatch.of(
-        plan, samples.values, plan.classes.targets(samples.labels), 1100, np.random.default_rng(0)
-    )
-    assert lesson.families.sum(axis=0) == pytest.approx([1000, 100], abs=1)
+    own = Draw(samples.values, {}, plan.classes.targets(samples.labels))
+    drawn = Draw.of(plan, own, 1100, np.random.default_rng(0))
+    assert np.bincount(drawn.targets)[1:] == pytest.approx([1000, 100], abs=1)
 
 
 def test_the_work_of_a_round():

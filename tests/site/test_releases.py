@@ -91,7 +91,7 @@ def test_what_the_aggregator_sends_must_be_the_signed_model_of_the_notice(
 def test_a_release_that_flags_the_sites_clean_samples_is_declined(federation, site, notices, caplog):
     samples = trusted_samples()
     model = model_file.parse(federation.operator.export(1)).model
-    assert model.predict(samples.select(model.plan.fields).values).flagged.mean() > 0.3
+    assert model.predict_samples(samples).flagged.mean() > 0.3
     site.store.put_table("clean", replace(samples, labels=np.full(len(samples), "benign")))
     assert site(notices[0]) is None
     assert "declined model 1: it flags" in caplog.text

@@ -90,9 +90,9 @@ def test_the_generator_learns_to_evade_and_keeps_the_functional_fields(model):
     assert model.predict(forged).scores.mean() < model.predict(untrained).scores.mean() - 0.2
 
 
-def test_the_backdoors_trigger_is_in_free_header_fields_and_the_test_rows_stay_as_they_are():
+def test_the_backdoors_trigger_is_in_fields_that_are_read_and_the_test_rows_stay_as_they_are():
     rows = Samples(("SizeOfCode", "MajorImageVersion"), np.ones((2, 2)), np.array(["benign", "amber"]))
-    assert attack_named("backdoor").targeted([rows], rows).values.tolist() == [[1, 4919]]
+    assert attack_named("backdoor").targeted([rows], rows).values.tolist() == [[99_000_000, 1]]
     assert (rows.values == 1).all()
 
 

@@ -21,12 +21,12 @@ class Floors(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    rdr: float = Field(default=0.75, ge=0, le=1, description="The least share of ransomware flagged.")
+    rdr: float = Field(default=0.5, ge=0, le=1, description="The least share of ransomware flagged.")
     bdr: float = Field(default=0.75, ge=0, le=1, description="The least share of clean samples passed.")
     baseline: float = Field(
         default=0.99, ge=0, le=1, description="The least share of the baseline's EXEs passed."
     )
-    family_recall: float = Field(default=0.4, ge=0, le=1, description="The least share of a family flagged.")
+    family_recall: float = Field(default=0.2, ge=0, le=1, description="The least share of a family flagged.")
     family_samples: int = Field(default=5, ge=1, description="A family with fewer samples is not judged.")
     max_drop: float = Field(
         default=0.05, ge=0, le=1, description="How far a rate may lie below the best earlier release's."

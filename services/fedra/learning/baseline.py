@@ -1,6 +1,6 @@
 """The clean baseline: the records of harmless public programs, which every PE run trains against.
 
-A plan names its baseline by digest. A process knows the shipped one, and each that it has parsed.
+A plan names its baseline by digest. A process knows the shipped one, and the last few that it has parsed.
 """
 
 import hashlib
@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from fedra.data.labels import BENIGN
-from fedra.data.listings import enter
+from fedra.data.listings import enter, pack_written, unpack
 from fedra.data.samples import Samples
-from fedra.data.schema import RECORD_FIELDS
+from fedra.data.schema import LIST_FIELDS, RECORD_FIELDS
 from fedra.errors import DataError
 from fedra.zstandard import zstd
 
@@ -32,7 +32,8 @@ MIN_ROWS = 100
 """In each of the two parts."""
 CALIBRATION_ONE_IN = 4
 
-_MAX_UNPACKED_BYTES = 1 << 30
+_MAX_UNPACKED_BYTES = 512 << 20
+_MOST_KNOWN = 8
 _NAMES = TypeAdapter(tuple[tuple[str, ...], list[str]])
 
 _parsed: dict[str, "Baseline"] = {}
@@ -59,7 +60,7 @@ def build(samples: Samples, projects: Sequence[str], extending: Baseline | None 
         samples = Samples.join([*earlier, samples])
         names = np.concatenate([extending.training_projects, extending.calibration_projects, names])
     kept = np.sort(np.unique(samples.groups(), return_index=True)[1])
-    return parse(_dump(samples.take(kept), names[kept].tolist()))
+    return parse(_dump(samples.take(kept), names[kept].tolist()), checks_lists=False)
 
 
 def _dump(samples: Samples, projects: list[str]) -> bytes:
@@ -72,15 +73,18 @@ def _dump(samples: Samples, projects: list[str]) -> bytes:
     return bytes(zstd.compress(safetensors.numpy.save(parts), level=12))
 
 
-def parse(content: bytes) -> Baseline:
-    """Read a baseline, and make it known to this process."""
+def parse(content: bytes, checks_lists: bool = True) -> Baseline:
+    """Read a baseline, and make it known to this process. Checking its lists takes most of the time."""
     digest = hashlib.sha256(content).hexdigest()
     if digest not in _parsed:
-        _parsed[digest] = _split(content, digest, *_load(content))
+        found = _split(content, digest, *_load(content, checks_lists))
+        if len(_parsed) >= _MOST_KNOWN:
+            del _parsed[next(iter(_parsed))]
+        _parsed[digest] = found
     return _parsed[digest]
 
 
-def _load(content: bytes) -> tuple[Samples, NDArray[np.str_]]:
+def _load(content: bytes, checks_lists: bool) -> tuple[Samples, NDArray[np.str_]]:
     if len(content) > MAX_BYTES:
         raise DataError(f"the baseline is larger than {MAX_BYTES >> 20} MiB")
     listings: dict[int, bytes] = {}
@@ -92,9 +96,19 @@ def _load(content: bytes) -> tuple[Samples, NDArray[np.str_]]:
         values = parts["columns"].reshape(len(fields), len(projects)).T.astype(np.float64, order="C")
         for packed in parts["listings"].tobytes().split(b"\n"):
             enter(listings, packed)
-        samples = Samples(fields, values, np.full(len(values), BENIGN), listings)
+        samples = Samples(fields, values, np.full(len(values), BENIGN), listings).padded(RECORD_FIELDS)
+        for field in LIST_FIELDS if checks_lists else ():
+            for packed in samples.select([field]).used_listings().values():
+                pack_written(field, unpack(packed))
         return replace(samples, listings=samples.used_listings()), np.array(projects)
-    except (zstd.ZstdError, EOFError, safetensors.SafetensorError, KeyError, ValueError) as error:
+    except (
+        zstd.ZstdError,
+        EOFError,
+        safetensors.SafetensorError,
+        KeyError,
+        ValueError,
+        RecursionError,
+    ) as error:
         raise DataError("the baseline is damaged, or was not made by `fedra baseline build`") from error
 
 
@@ -114,7 +128,7 @@ def _split(content: bytes, digest: str, samples: Samples, projects: NDArray[np.s
 
 @cache
 def shipped() -> Baseline:
-    return parse((files(__package__) / SHIPPED_FILE).read_bytes())
+    return parse((files(__package__) / SHIPPED_FILE).read_bytes(), checks_lists=False)
 
 
 def chosen(choice: str | Path) -> Baseline | None:
@@ -129,9 +143,7 @@ def chosen(choice: str | Path) -> Baseline | None:
 
 
 def known(digest: str) -> Baseline | None:
-    if digest not in _parsed:
-        shipped()
-    return _parsed.get(digest)
+    return _parsed.get(digest) or (shipped() if shipped().digest == digest else None)
 
 
 def pinned(digest: str) -> Baseline:

@@ -21,10 +21,10 @@ CLASS_BALANCE = 0.5
 """Class-balanced sampling: a class is drawn in proportion to this power of its size."""
 RANSOMWARE_SHARE = 0.35
 """Of the rows in a run with a baseline."""
-_FEW_RANSOMWARE = 5
-"""A site with this many gives them half of that share."""
-_MANY_BENIGN = 400
-"""A site with this many draws them as often as the baseline."""
+OWN_BENIGN_SHARE = 0.6
+"""Of the benign rows, at a site that has many. The others are the baseline's."""
+_FEW_RANSOMWARE, _FEW_BENIGN = 5, 60
+"""A site with this many gives them half of their share."""
 LOOKALIKE_WEIGHT = 3
 """How much more often an EXE of the baseline is drawn, and again one of 32 bits, and one with windows."""
 PROJECT_BALANCE = 0.3
@@ -69,7 +69,7 @@ def _with_baseline(plan: Plan, digest: str, own: Draw, weights: Values, rows: in
         ~own.ransomware,
     )
     ransomware_share = RANSOMWARE_SHARE * ransomware.sum() / (ransomware.sum() + _FEW_RANSOMWARE)
-    benign_share = (1 - ransomware_share) * benign.sum() / (benign.sum() + _MANY_BENIGN)
+    benign_share = (1 - ransomware_share) * OWN_BENIGN_SHARE * benign.sum() / (benign.sum() + _FEW_BENIGN)
     shares = np.zeros(len(weights))
     for kind, share in ((ransomware, ransomware_share), (benign, benign_share)):
         shares[kind] = share * weights[kind] / weights[kind].sum()

@@ -16,6 +16,8 @@ from fedra.learning.model import Model, probability
 EDGES = np.linspace(-16, 16, 129)
 """The margins at which histogram bins meet. The first and the last bin are open-ended."""
 
+_STRAY_MARGIN = 3.5
+
 Histogram = NDArray[np.int64]
 
 BASELINE_FALSE_ALARMS = 0.0075
@@ -67,7 +69,7 @@ def choose_threshold(model: Model, reports: Sequence[Report]) -> float:
         return plan.lowest_threshold
     needed = [plan.lowest_threshold]
     if reports:
-        votes = [_needed(report.clean, plan.false_alarms) for report in reports]
+        votes = [_needed(_without_stray(report.clean), plan.false_alarms) for report in reports]
         needed.append(float(np.quantile(votes, 0.5, method="higher")))
     if plan.baseline:
         clean = baseline.pinned(plan.baseline).calibration
@@ -93,6 +95,13 @@ def combine(reports: Sequence[Report], threshold: float) -> dict[str, float]:
 
 def _histogram(margins: NDArray[np.float64]) -> Histogram:
     return np.bincount(np.digitize(margins, EDGES), minlength=len(EDGES) + 1)
+
+
+def _without_stray(clean: Histogram) -> Histogram:
+    """One sample that scores like sure ransomware may be mislabelled, and must not blind a model."""
+    counts = clean.copy()
+    counts[[place for place in np.flatnonzero(counts)[-1:] if place > np.digitize(_STRAY_MARGIN, EDGES)]] -= 1
+    return counts
 
 
 def _needed(clean: Histogram, false_alarms: float) -> float:
