@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from benchmarks.defense_cells import SITES, split
 from fedra.defense.rule import Inspection, defense_named
+from fedra.learning import baseline
 from fedra.learning.local import Assignment, LocalData
 from fedra.learning.model import Model
 from fedra.learning.recipes import make_plan
@@ -20,7 +21,7 @@ def cost(cache, seeds):
     training, test = split(cache.data, "pe")
     layout = split_dataset(training, SITES, "iid", seeds[0], test)
     plan, defense = (
-        make_plan("default", training.fields, layout.classes, layout.reference),
+        make_plan("default", training.fields, layout.classes, layout.reference, baseline.shipped()),
         defense_named("default"),
     )
     start = defense.warm_up(plan, layout.reference, plan.network.initial(0), 0)

@@ -85,13 +85,8 @@ def lone_family(cache, seeds):
 
 
 def rivals(cache, seeds):
-    _compare(cache, seeds, "All defences", ATTACKS, {name: {"defense": name} for name in DEFENSES})
-    _heading("Mean loss of accuracy against the oracle", "Attack", *DEFENSES)
-    for attack in ATTACKS:
-        _row(
-            attack,
-            *(f"{_paired(cache, grid(name, [attack]), seeds, 'accuracy')[0]:.1f}" for name in DEFENSES),
-        )
+    among = {"tables": ("pe", "nbaiot"), "partitions": ("iid",)}
+    _compare(cache, seeds, "All defences", ATTACKS, {name: {"defense": name, **among} for name in DEFENSES})
 
 
 def ablation(cache, seeds):

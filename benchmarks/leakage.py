@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from fedra.data.labels import BENIGN, UNKNOWN
 from fedra.data.tables import read_samples
+from fedra.learning import baseline
 from fedra.learning.local import Assignment, LocalData
 from fedra.learning.model import Model
 from fedra.learning.recipes import make_plan
@@ -25,7 +26,7 @@ SEEDS, SITES, ROUNDS = 3, 10, 3
 
 def naming(model, probes):
     """Per family, the mean log-probability that the model gives its probes of being that family."""
-    outputs = model.outputs(model.plan.encoder.encode(probes.values))[:, 1:]
+    outputs = model.outputs(model.plan.encoder.encode(probes.select(model.plan.fields).values))[:, 1:]
     logs = outputs - np.logaddexp.reduce(outputs, axis=1, keepdims=True)
     families = enumerate(model.plan.classes.families)
     return {name: logs[probes.labels == name, at].mean() for at, name in families if name in probes.labels}
@@ -34,7 +35,7 @@ def naming(model, probes):
 def guesses(samples, seed, withhold):
     """Whether a site holds a family, and how much better its update names other samples of that family."""
     layout = split_dataset(samples, SITES, "dirichlet:0.3", seed)
-    plan = make_plan("default", samples.fields, layout.classes, layout.reference)
+    plan = make_plan("default", samples.fields, layout.classes, layout.reference, baseline.shipped())
     model = simulate(
         Model.untrained(plan, seed), layout, Trial(rounds=ROUNDS, defense="none", seed=seed)
     ).model

@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks import harness
+from fedra.data.schema import PE_FIELDS
 from fedra.learning.recipes import RunSettings
 from fedra.rpc.scan_client import ScanClient
 from fedra.runtime.settings import write_settings
@@ -87,7 +88,10 @@ def peak_mb(status):
 
 def write_table(path, rows, hashes):
     """Distinct rows of all PE fields. With hashes, it is what `fedra extract` writes, plus labels."""
-    seeds, chance = synthetic.samples(1, per_family=30, benign=250), np.random.default_rng(0)
+    seeds, chance = (
+        synthetic.samples(1, per_family=30, benign=250).select(PE_FIELDS),
+        np.random.default_rng(0),
+    )
     with path.open("wb") as file:
         for start in range(0, rows, 50_000):
             numbers = np.arange(start, min(start + 50_000, rows))

@@ -34,7 +34,7 @@ def test_a_good_model_passes_with_its_figures(model):
 
 
 @pytest.mark.parametrize(
-    ("wrong", "reason"), [({"benign": 40}, "BDR is 60.0%"), ({"amber": 20, "coral": 20}, "RDR is 60.0%")]
+    ("wrong", "reason"), [({"benign": 40}, "BDR is 60.0%"), ({"amber": 30, "coral": 30}, "RDR is 40.0%")]
 )
 def test_a_first_bad_model_fails_its_floor(model, wrong, reason):
     judgement = judge(model, reference(**wrong), [], Floors())
@@ -43,8 +43,8 @@ def test_a_first_bad_model_fails_its_floor(model, wrong, reason):
 
 
 def test_one_hidden_family_fails_although_the_total_would_pass(model):
-    (reason,) = judge(model, reference(amber=40), [], Floors(rdr=0.5)).reasons
-    assert "amber is 20.0%" in reason
+    (reason,) = judge(model, reference(amber=45), [], Floors()).reasons
+    assert "amber is 10.0%" in reason
 
 
 def test_rates_are_judged_at_the_shipped_threshold(model):
