@@ -115,6 +115,11 @@ def test_a_section_is_described_by_what_is_rarest_about_it():
     assert "writable code" in CLEAN.with_section(CODE | {"Characteristics": 0xE0000020}).text
 
 
+def test_a_section_of_unknown_rights_is_compared_with_all_sections():
+    assert CLEAN.with_section({"Name": ".text", "entropy": 5.0}).share == 1
+    assert CLEAN.with_section({"Name": ".text", "entropy": 7.9}).text.startswith('has a section ".text" of')
+
+
 def test_a_trained_models_alarms_are_explained_against_the_shipped_baseline():
     model = trained_model()
     samples = synthetic.samples(5, 2, 0).select(model.plan.fields)

@@ -15,6 +15,7 @@ from fedra.text import printable
 
 _EXECUTABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_EXECUTE"]
 _WRITABLE = pefile.SECTION_CHARACTERISTICS["IMAGE_SCN_MEM_WRITE"]
+_CODE, _DATA, _ANY = "code section", "data section", "section"
 
 _FLAG_WORDS = {
     "Characteristics": ("IMAGE_FILE_", pefile.IMAGE_CHARACTERISTICS),
@@ -53,8 +54,8 @@ class CleanPrograms:
         )
         self._writable_code = sum(any(map(_is_writable_code, sections)) for sections in lists[SECTIONS])
         self._highest_entropy = {
-            is_code: np.array([_highest_entropy(sections, is_code) for sections in lists[SECTIONS]])
-            for is_code in (False, True)
+            kind: np.array([_highest_entropy(sections, kind) for sections in lists[SECTIONS]])
+            for kind in (_CODE, _DATA, _ANY)
         }
 
     def with_value(self, field: str, value: float) -> Comparison:
@@ -90,11 +91,9 @@ class CleanPrograms:
                 (f"has a writable code section {called}", self._writable_code, "have such a section")
             )
         if "entropy" in section:
-            is_code = _is_code(section)
-            fact = (
-                f"has a {'code' if is_code else 'data'} section {called} of entropy {section['entropy']:.2f}"
-            )
-            count = np.count_nonzero(self._highest_entropy[is_code] >= section["entropy"])
+            kind = _kind(section)
+            fact = f"has a {kind} {called} of entropy {section['entropy']:.2f}"
+            count = np.count_nonzero(self._highest_entropy[kind] >= section["entropy"])
             traits.append((fact, int(count), "have one as high"))
         unknown = ("has a section", len(self._sorted[SECTIONS]), "do")
         return self._compare(SECTIONS, *min(traits, key=lambda trait: trait[1], default=unknown))
@@ -145,13 +144,16 @@ def _spelling(field: str, name: str) -> str:
     return name.lower() if field == DLLS else name
 
 
-def _is_code(section: Mapping[str, Any]) -> bool:
-    return bool(int(section.get("Characteristics", 0)) & _EXECUTABLE)
+def _kind(section: Mapping[str, Any]) -> str:
+    """A record may lack a section's rights, and then does not tell code from data."""
+    if "Characteristics" not in section:
+        return _ANY
+    return _CODE if int(section["Characteristics"]) & _EXECUTABLE else _DATA
 
 
 def _is_writable_code(section: Mapping[str, Any]) -> bool:
-    return _is_code(section) and bool(int(section["Characteristics"]) & _WRITABLE)
+    return _kind(section) == _CODE and bool(int(section["Characteristics"]) & _WRITABLE)
 
 
-def _highest_entropy(sections: list[dict[str, Any]], is_code: bool) -> float:
-    return float(max((one.get("entropy", 0) for one in sections if _is_code(one) == is_code), default=0))
+def _highest_entropy(sections: list[dict[str, Any]], kind: str) -> float:
+    return float(max((one.get("entropy", 0) for one in sections if kind in (_ANY, _kind(one))), default=0))
