@@ -3,7 +3,7 @@ from typer.testing import CliRunner
 
 from fedra.cli.main import build_app
 from fedra.errors import DataError
-from fedra.learning import baseline, model_file
+from fedra.learning import baseline, model_file, standalone
 from fedra.testbed import synthetic
 from tests.support.commands import fedra_json
 from tests.support.records import full, without, write
@@ -40,6 +40,19 @@ def test_without_a_baseline_ransomware_alone_is_refused(tmp_path, command, choic
     with pytest.raises(DataError, match="benign"):
         fedra_json(command, data, "--save", tmp_path / "model", *choice)
     assert not (tmp_path / "model").exists()
+
+
+def test_installers_alone_are_refused_since_none_of_them_would_be_trained_on(tmp_path):
+    data = write(tmp_path / "a.jsonl", (full(n) | {"sections": [{"Name": ".ndata"}]} for n in range(100)))
+    with pytest.raises(DataError, match="NSIS installers"):
+        fedra_json("train", data, "--save", tmp_path / "model")
+
+
+def test_the_accuracy_is_that_at_the_models_threshold(tmp_path, monkeypatch):
+    monkeypatch.setattr(standalone, "_ROUNDS", 2)
+    monkeypatch.setattr(standalone, "choose_threshold", lambda *_: 1 - 1e-7)
+    data = write(tmp_path / "a.jsonl", map(full, range(100)))
+    assert fedra_json("train", data, "--save", tmp_path / "model")["metrics"] == {"accuracy": 0, "rdr": 0}
 
 
 def test_train_tells_a_person_the_counts_and_the_threshold(tmp_path):

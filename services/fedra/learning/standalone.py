@@ -5,6 +5,7 @@ from dataclasses import replace
 from fedra.data.samples import Samples
 from fedra.errors import DataError
 from fedra.learning.baseline import Baseline
+from fedra.learning.batches import is_installer
 from fedra.learning.local import LocalData
 from fedra.learning.model import Model
 from fedra.learning.recipes import RunSettings, first_model
@@ -24,9 +25,14 @@ def train_model(samples: Samples, baseline: Baseline | None, recipe: str, seed: 
         raise DataError("training needs ransomware, and benign samples unless a baseline stands in for them")
     data = LocalData.of(plan, samples)
     rows, targets = data.training, plan.classes.targets(data.training.labels)
+    if plan.baseline and (rows.benign | is_installer(plan.fields, rows.values, rows.listings)).all():
+        raise DataError(
+            "all of the ransomware is NSIS installers, whose stub clean software has too: "
+            "add the programs that they unpack"
+        )
     for number in range(_ROUNDS):
         weights = train(plan, weights, rows.values, targets, seed_for(seed, number), rows.listings)
     model = Model(plan, weights)
-    reports = [Report.of(model, data.held_out)]
-    threshold = choose_threshold(model, reports)
-    return replace(model, threshold=threshold, metrics=combine(reports, threshold))
+    model = replace(model, threshold=choose_threshold(model, [Report.of(model, data.held_out)]))
+    at_threshold = Report.of(model, data.held_out)  # which samples are correct depends on the threshold
+    return replace(model, metrics=combine([at_threshold], model.threshold))
