@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from fedra.data.samples import Samples
+from fedra.data.schema import DLLS
 from fedra.defense.similarity import lengths, squared_distances
-from fedra.errors import SettingsError
+from fedra.errors import DataError, SettingsError
 from fedra.learning.local import Assignment, LocalData
 from fedra.learning.model import Model
 from fedra.learning.rounds import Update
@@ -94,6 +95,14 @@ def test_the_backdoors_trigger_is_in_fields_that_are_read_and_the_test_rows_stay
     rows = Samples(("SizeOfCode", "MajorImageVersion"), np.ones((2, 2)), np.array(["benign", "amber"]))
     assert attack_named("backdoor").targeted([rows], rows).values.tolist() == [[99_000_000, 1]]
     assert (rows.values == 1).all()
+
+
+def test_the_backdoors_trigger_is_never_in_a_list():
+    rows = Samples(("Machine", DLLS), np.ones((1, 2)), np.array(["amber"]), {1: b"[]"})
+    assert attack_named("backdoor").targeted([rows], rows).values.tolist() == [[11, 1]]
+    lists = rows.select([DLLS])
+    with pytest.raises(DataError, match="only lists"):
+        attack_named("backdoor").targeted([lists], lists)
 
 
 def test_two_fifths_attack_unless_told_otherwise():

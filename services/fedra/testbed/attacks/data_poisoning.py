@@ -9,6 +9,8 @@ import numpy as np
 
 from fedra.data.labels import BENIGN
 from fedra.data.samples import Samples
+from fedra.data.schema import LIST_FIELDS
+from fedra.errors import DataError
 from fedra.learning.network import Vector
 from fedra.testbed.attacks.attack import Attack, View
 
@@ -93,10 +95,13 @@ class Backdoor(DataPoisoning):
 
 
 def _trigger(peers: Sequence[Samples]) -> dict[str, float]:
-    """In a table without header fields, the last columns, at ten times the highest honest value."""
+    """In a table without those fields, the last numbers, at ten times the highest honest value."""
     fields = peers[0].fields
     if free := [name for name in TRIGGER if name in fields]:
         return {name: TRIGGER[name] for name in free[:_TRIGGER_FIELDS]}
-    last = np.concatenate([samples.values[:, -_TRIGGER_FIELDS:] for samples in peers])
+    numbers = [name for name in fields if name not in LIST_FIELDS][-_TRIGGER_FIELDS:]
+    if not numbers:
+        raise DataError("the attack backdoor puts its trigger into numbers, and the data has only lists")
+    last = np.concatenate([samples.select(numbers).values for samples in peers])
     highest = np.abs(np.nan_to_num(last)).max(axis=0)
-    return dict(zip(fields[-_TRIGGER_FIELDS:], (10 * highest + 1).tolist(), strict=True))
+    return dict(zip(numbers, (10 * highest + 1).tolist(), strict=True))
