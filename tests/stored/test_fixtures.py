@@ -122,6 +122,10 @@ def test_a_database_opens_whole_and_its_run_goes_on(bare_federation, stored, exp
     assert (ended.id, ended.state, ended.model_version) == (expected["run"]["id"], "finished", 3)
     assert [record.round for record in federation.history(ended.id)] == list(range(1, ended.rounds + 1))
 
+    fedra_json("run", "start", "--start-from", 1, "--rounds", 1, "--quorum", 1, *operator)
+    further = federation.await_end()
+    assert (further.state, further.model_version) == ("finished", 4)
+
 
 KILLED = """
 import os, signal, sys
