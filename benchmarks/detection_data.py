@@ -70,12 +70,12 @@ def transcribed(data, samples):
 
 
 def seen_by(data, samples, year):
-    """Which builds of the imports table had been seen by the end of a year."""
+    """Which builds of the imports table had been seen by the end of a year, or have no date."""
     with open_text(data / FILES["imports"]) as lines:
         early = {
             (record["SizeOfCode"], record["AddressOfEntryPoint"])
             for record in map(json.loads, lines)
-            if record["first_seen"][:4] <= str(year)
+            if (record["first_seen"] or "")[:4] <= str(year)
         }
     builds = samples.select(["SizeOfCode", "AddressOfEntryPoint"]).values.tolist()
     return np.array([tuple(build) in early for build in builds])

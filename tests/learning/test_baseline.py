@@ -112,6 +112,13 @@ def test_a_field_is_absent_as_often_in_both_classes():
     assert is_absent.mean() > 0.4
 
 
+def test_a_site_without_ransomware_shows_no_absence():
+    plan, clean = plan_for(files()), files().take(files().benign)
+    own = Draw(changed(clean, **{SECTIONS: np.nan}), clean.listings, np.zeros(len(clean), int))
+    drawn = Draw.of(plan, own, 1000, np.random.default_rng(0))
+    assert not np.isnan(drawn.values[:, plan.fields.index(SECTIONS)]).any()
+
+
 def with_sections(samples, change):
     listings = dict(samples.listings)
     keys = [

@@ -69,6 +69,11 @@ def test_a_figure_that_only_a_minority_can_give_is_left_out():
     assert combine(reports, 0.5) == {"accuracy": 0, "bdr": 0.5}
 
 
+def test_the_accuracy_is_that_at_the_threshold():
+    counted_at_a_half = Report(histogram([-3, 1]), histogram([1, 1, 1, 5]), correct=5)
+    assert combine([counted_at_a_half], 0.95) == {"accuracy": 0.5, "rdr": 0.25, "bdr": 1}
+
+
 def test_a_report_counts_the_held_out_samples():
     made = Report.of(trained(blobs()), blobs(1))
     assert (made.clean.sum(), made.ransomware.sum()) == (60, 120)

@@ -75,6 +75,8 @@ def _with_baseline(plan: Plan, digest: str, own: Draw, weights: Values, rows: in
         shares[kind] = share * weights[kind] / weights[kind].sum()
     drawn = own.take(_systematic(shares, round(rows * shares.sum()), random))
     added = clean.values[_systematic(clean_weights, rows - len(drawn.targets), random)]
+    if not ransomware.any():  # no ransomware here could be made to lack the same fields
+        np.copyto(drawn.values, random.choice(added, len(drawn.values)), where=np.isnan(drawn.values))
     values = np.concatenate([drawn.values, added])
     targets = np.concatenate([drawn.targets, np.full(len(added), BENIGN_TARGET)])
     return Draw(values, {**clean.listings, **own.listings}, targets).take(random.permutation(rows))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from fedra.data.schema import FUNCTIONS
+from fedra.data.schema import FUNCTIONS, SECTIONS
 from fedra.learning.batches import opposites
 from fedra.learning.network import Network
 from fedra.learning.record_encoder import BLOCK, COARSE, ENTROPY, NAME_BLOCKS, Inputs, Layout
@@ -18,6 +18,8 @@ BORROWED = 0.15
 """The same for clean rows that take from ransomware: a few such values prove nothing."""
 PADDED = 0.25
 """The mean share of a clean row's names that a row gains. Half of the rows gain none."""
+RENAMED = 0.4
+"""The share of rows that take the names of a clean row's sections."""
 ATTACKED = 0.6
 """The share of ransomware rows that get the changes which lower their score most."""
 FIELDS_CHANGED = (2, 5)
@@ -48,6 +50,10 @@ def disguise_at_random(
     blocks = inputs.reshape(rows, -1, BLOCK)
     changed, field = np.nonzero(sources != np.arange(rows)[:, None])
     blocks[changed, field] = blocks[sources[changed, field], field]
+
+    if place := layout.names.get(SECTIONS):
+        renamed = (random.random(rows) < RENAMED) & inputs[:, place].any(axis=1)
+        inputs[renamed, place] = inputs[donors[renamed], place]
 
     shares = rates(PADDED)[:, 0]
     for name, place in layout.names.items():

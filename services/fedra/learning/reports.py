@@ -82,15 +82,23 @@ def choose_threshold(model: Model, reports: Sequence[Report]) -> float:
     return max(needed)
 
 
-def combine(reports: Sequence[Report], threshold: float) -> dict[str, float]:
+def combine(reports: Sequence[Report], threshold: float, reported_at: float = 0.5) -> dict[str, float]:
     """Accuracy, RDR and BDR as medians over the sites. A figure that most sites cannot give is left out."""
-    edge = int(np.abs(probability(EDGES) - threshold).argmin())
+    start, edge = (int(np.abs(probability(EDGES) - one).argmin()) for one in (reported_at, threshold))
     figures = {
-        "accuracy": [report.correct / report.samples for report in reports if report.samples],
+        "accuracy": [_accuracy(report, start, edge) for report in reports if report.samples],
         "rdr": [_share_above(report.ransomware, edge) for report in reports if report.ransomware.any()],
         "bdr": [1 - _share_above(report.clean, edge) for report in reports if report.clean.any()],
     }
     return {name: float(np.median(rates)) for name, rates in figures.items() if 2 * len(rates) > len(reports)}
+
+
+def _accuracy(report: Report, start: int, edge: int) -> float:
+    """The least that it can be at a higher threshold than the one at which the site counted."""
+    gained, lost = (
+        sum(counts[start + 1 : edge + 1].tolist()) for counts in (report.clean, report.ransomware)
+    )
+    return float(np.clip((report.correct + gained - lost) / report.samples, 0, 1))
 
 
 def _histogram(margins: NDArray[np.float64]) -> Histogram:

@@ -35,4 +35,4 @@ def train_model(samples: Samples, baseline: Baseline | None, recipe: str, seed: 
     model = Model(plan, weights)
     model = replace(model, threshold=choose_threshold(model, [Report.of(model, data.held_out)]))
     at_threshold = Report.of(model, data.held_out)  # which samples are correct depends on the threshold
-    return replace(model, metrics=combine([at_threshold], model.threshold))
+    return replace(model, metrics=combine([at_threshold], model.threshold, reported_at=model.threshold))
