@@ -31,11 +31,12 @@ def test_the_threshold_meets_the_false_alarm_rate():
     assert PLAN.false_alarms / 3 < alarms <= PLAN.false_alarms
 
 
-def test_sites_with_a_few_hundred_clean_samples_keep_the_rate_on_average():
+@pytest.mark.parametrize("rows", [40, 150])
+def test_sites_with_few_clean_samples_keep_the_rate_on_average(rows):
     fresh = probability(np.random.default_rng(9).normal(-1, 1, 200_000))
-    votes = ([honest(4 * run + site, rows=150) for site in range(4)] for run in range(40))
+    votes = ([honest(4 * run + site, rows) for site in range(4)] for run in range(40))
     alarms = [(fresh >= choose_threshold(MODEL, reports)).mean() for reports in votes]
-    assert PLAN.false_alarms / 4 < np.mean(alarms) <= PLAN.false_alarms
+    assert PLAN.false_alarms / 20 < np.mean(alarms) <= PLAN.false_alarms
 
 
 @pytest.mark.parametrize(

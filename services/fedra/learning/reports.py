@@ -1,5 +1,6 @@
 """What sites report about a model, and what can be concluded when some of them lie."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -16,7 +17,10 @@ from fedra.learning.model import Model, probability
 EDGES = np.linspace(-16, 16, 129)
 """The margins at which histogram bins meet. The first and the last bin are open-ended."""
 
-_STRAY_MARGIN = 3.5
+_ENOUGH_SAMPLES = 20
+"""To extrapolate from."""
+_SURE_MARGIN = 3.5
+"""About where label smoothing leaves sure ransomware."""
 
 Histogram = NDArray[np.int64]
 
@@ -108,19 +112,24 @@ def _histogram(margins: NDArray[np.float64]) -> Histogram:
 def _without_stray(clean: Histogram) -> Histogram:
     """One sample that scores like sure ransomware may be mislabelled, and must not blind a model."""
     counts = clean.copy()
-    counts[[place for place in np.flatnonzero(counts)[-1:] if place > np.digitize(_STRAY_MARGIN, EDGES)]] -= 1
+    counts[[place for place in np.flatnonzero(counts)[-1:] if place > np.digitize(_SURE_MARGIN, EDGES)]] -= 1
     return counts
 
 
 def _needed(clean: Histogram, false_alarms: float) -> float:
     """The lowest score above which a new clean sample lies with no more than this chance.
 
-    With k of n samples above a score, that chance is (k + 1) / (n + 1). Too few samples ask for the highest.
+    With k of n samples above a score, that chance is (k + 1) / (n + 1).
+    Where even the highest sample leaves too much, the rest is extrapolated: calibrated scores make clean
+    samples e times as rare with each unit of log-odds.
     """
     counts = clean.astype(np.float64)
     allowed = max(round(false_alarms * (counts.sum() + 1)) - 1, 0)
     too_many = counts.sum() - counts.cumsum()[:-1] > allowed
-    return float(probability(EDGES)[min(too_many.sum(), len(EDGES) - 1)])
+    edge = EDGES[min(too_many.sum(), len(EDGES) - 1)]
+    shortfall = max(-math.log(false_alarms * (counts.sum() + 1)), 0) if counts.sum() >= _ENOUGH_SAMPLES else 0
+    extrapolated = EDGES[np.digitize(min(edge + shortfall, _SURE_MARGIN), EDGES, right=True)]
+    return float(probability(np.maximum(edge, extrapolated)))
 
 
 def _share_above(counts: Histogram, edge: int) -> float:
