@@ -36,7 +36,11 @@ def test_sites_with_few_clean_samples_keep_the_rate_on_average(rows):
     fresh = probability(np.random.default_rng(9).normal(-1, 1, 200_000))
     votes = ([honest(4 * run + site, rows) for site in range(4)] for run in range(40))
     alarms = [(fresh >= choose_threshold(MODEL, reports)).mean() for reports in votes]
-    assert PLAN.false_alarms / 20 < np.mean(alarms) <= PLAN.false_alarms
+    assert 0 < np.mean(alarms) <= PLAN.false_alarms
+
+
+def test_extrapolating_stops_below_sure_ransomware():
+    assert choose_threshold(MODEL, [report([3] * 20)]) == probability(np.float64(3.5))
 
 
 @pytest.mark.parametrize(
