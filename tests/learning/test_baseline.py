@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedra.data.labels import UNKNOWN_TARGET, Classes
+from fedra.data.labels import Classes
 from fedra.data.listings import enter, pack, unpack
 from fedra.data.samples import Samples
 from fedra.data.schema import DLL_FLAG, DLLS, FUNCTIONS, LIST_FIELDS, SECTIONS
@@ -21,7 +21,6 @@ from fedra.learning.batches import Draw
 from fedra.learning.recipes import make_plan
 from fedra.learning.record_encoder import BLOCK, COSMETIC_FIELDS, ENTROPY, RecordEncoder
 from fedra.learning.standalone import train_model
-from fedra.learning.training import train
 from tests.learning.examples import changed, files
 
 
@@ -187,11 +186,3 @@ def test_the_worst_disguise_is_small_and_lowers_the_score():
     assert (after > before)[:, numbers:].sum(axis=1).max() == disguises.IMPORTS_ADDED
     margins = [model().outputs(inputs - encoder.offset)[:, 0] for inputs in (before, after)]
     assert (margins[1] < margins[0]).mean() > 0.9
-
-
-def test_a_site_that_withholds_families_leaves_their_outputs_alone():
-    plan, start = model().plan, model().weights
-    samples = ransomware().select(plan.fields)
-    trained = train(plan, start, samples.values, np.full(len(samples), UNKNOWN_TARGET), 0, samples.listings)
-    moved = plan.network.split(trained - start)[-2].any(axis=1)
-    assert moved.tolist() == [True] + [False] * len(plan.classes.families)

@@ -127,9 +127,7 @@ def _balanced(plan: Plan, tensors: list[Tensor], own: Draw, random: Generator) -
     counts = np.bincount(own.targets[own.targets > 0] - 1, minlength=families.shape[1])
     # Logit adjustment: a site need not unlearn the families that it lacks.
     priors = CLASS_BALANCE * np.log(counts + 0.01) * (drawn.targets > 0)[:, None]
-    # Where families are withheld, flattening all but the site's own would show which those are.
-    is_withheld = own.ransomware.any() and not counts.any()
-    if plan.judges_files and not is_withheld:
+    if plan.judges_files:
         families += NAMING_SMOOTHING * (families.mean(axis=1, keepdims=True) - families)
         families[~drawn.ransomware] = OUTLIER_EXPOSURE / families.shape[1]
     wanted = (torch.from_numpy(part).float().split(size) for part in (scores, families, priors))
